@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/mixccl/mixccl.h version_lines REGEX "#define MIXCCL_VERSION_(MAJOR|MINOR|PATCH)")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts "." version)
+project(mixccl VERSION ${version} LANGUAGES C CXX)
+
+option(MIXCCL_BUILD_TESTS "Build the tests" OFF)
+option(MIXCCL_WERROR "Treat warnings as errors" OFF)
+set(MIXCCL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+if(MIXCCL_SANITIZE)
+  add_compile_options(-fsanitize=${MIXCCL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MIXCCL_SANITIZE})
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+foreach(layer base topology plan device transport engine tune group api cli)
+  add_subdirectory(src/${layer})
+endforeach()
+include(cmake/Install.cmake OPTIONAL)
+
+if(MIXCCL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,240 @@
+/* mixccl: collective communication for training on mixed clusters.
+ *
+ * Every function may be called from any thread. All ranks of a communicator make its collective calls in
+ * the same order, and these run one after another. Counts are in elements. A function that fails leaves
+ * its reason in mixccl_last_error(). After any error but MIXCCL_INVALID_ARGUMENT or MIXCCL_UNSUPPORTED
+ * from a call on a communicator, that communicator is only good for mixccl_comm_destroy().
+ *
+ * Structs that begin with `size` only ever grow at the end: start from their *_INIT value.
+ */
+#ifndef MIXCCL_MIXCCL_H
+#define MIXCCL_MIXCCL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MIXCCL_VERSION_MAJOR 0
+#define MIXCCL_VERSION_MINOR 1
+#define MIXCCL_VERSION_PATCH 0
+#define MIXCCL_VERSION (MIXCCL_VERSION_MAJOR * 10000 + MIXCCL_VERSION_MINOR * 100 + MIXCCL_VERSION_PATCH)
+
+#define MIXCCL_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+#define MIXCCL_ENUM enum : int /* A C caller may pass any int, so C++ must be able to hold it. */
+extern "C" {
+#else
+#define MIXCCL_ENUM enum
+#endif
+
+typedef MIXCCL_ENUM{
+    MIXCCL_SUCCESS = 0,          MIXCCL_IN_PROGRESS = 1, /* mixccl_request_wait: not finished yet */
+    MIXCCL_INVALID_ARGUMENT = 2,                         /* a bad argument or setting */
+    MIXCCL_UNSUPPORTED = 3,      MIXCCL_SYSTEM_ERROR = 4,
+    MIXCCL_PEER_LOST = 5, /* a rank died, left or cannot be reached */
+    MIXCCL_MISMATCH = 6,  /* ranks made different calls, or have different settings */
+    MIXCCL_TIMEOUT = 7,          MIXCCL_ABORTED = 8,
+    MIXCCL_INTERRUPTED = 9, /* the configuration's `interrupted` callback asked to stop */
+    MIXCCL_INTERNAL_ERROR = 10,
+} mixccl_result_t;
+
+typedef MIXCCL_ENUM{
+    MIXCCL_INT8 = 0,
+    MIXCCL_UINT8 = 1,
+    MIXCCL_INT16 = 2,
+    MIXCCL_UINT16 = 3,
+    MIXCCL_INT32 = 4,
+    MIXCCL_UINT32 = 5,
+    MIXCCL_INT64 = 6,
+    MIXCCL_UINT64 = 7,
+    MIXCCL_BOOL = 8,
+    MIXCCL_FLOAT16 = 9,
+    MIXCCL_BFLOAT16 = 10,
+    MIXCCL_FLOAT32 = 11,
+    MIXCCL_FLOAT64 = 12,
+    MIXCCL_FLOAT8_E4M3FN = 13,
+    MIXCCL_FLOAT8_E4M3FNUZ = 14,
+    MIXCCL_FLOAT8_E5M2 = 15,
+    MIXCCL_FLOAT8_E5M2FNUZ = 16,
+    MIXCCL_COMPLEX32 = 17, /* two float16 */
+    MIXCCL_COMPLEX64 = 18,
+    MIXCCL_COMPLEX128 = 19,
+} mixccl_dtype_t;
+
+typedef MIXCCL_ENUM{
+    MIXCCL_SUM = 0,  MIXCCL_PROD = 1,       MIXCCL_MIN = 2,  MIXCCL_MAX = 3,
+    MIXCCL_AVG = 4,  MIXCCL_PREMUL_SUM = 5, /* each rank's input times that rank's mixccl_options_t.factor */
+    MIXCCL_BAND = 6, MIXCCL_BOR = 7,        MIXCCL_BXOR = 8,
+} mixccl_op_t;
+
+typedef struct mixccl_comm* mixccl_comm_t;
+typedef struct mixccl_request* mixccl_request_t;
+
+/* The version of the library that is loaded, in the form of MIXCCL_VERSION. */
+MIXCCL_API int mixccl_version(void);
+MIXCCL_API const char* mixccl_result_string(mixccl_result_t result);
+/* Why this thread's latest failed call failed. Valid until the thread's next call. */
+MIXCCL_API const char* mixccl_last_error(void);
+
+/* ---- Communicators ---- */
+
+typedef struct {
+  size_t size;
+  const char* name;      /* shown in errors */
+  int64_t timeout_ms;    /* for start-up and for each call; 0: MIXCCL_TIMEOUT */
+  const char* algorithm; /* NULL: MIXCCL_ALGORITHM */
+  int reproducible;      /* 0 or 1; -1: MIXCCL_REPRODUCIBLE */
+  int private_engine;    /* 1: share no thread or connection with the process's other communicators */
+  /* Asked about every 100 ms by a thread that waits in the library. Nonzero ends the wait with
+   * MIXCCL_INTERRUPTED, and aborts the communicator unless the wait was mixccl_request_wait(). */
+  int (*interrupted)(void* context);
+  void* interrupted_context;
+} mixccl_config_t;
+#define MIXCCL_CONFIG_INIT \
+  { sizeof(mixccl_config_t), NULL, 0, NULL, -1, 0, NULL, NULL }
+
+/* Holds the job's key: hand it to the ranks over a private path. It serves one communicator, and the
+ * process that made it must live until that has started. */
+typedef struct {
+  unsigned char bytes[128];
+} mixccl_unique_id_t;
+
+/* A key-value store that all ranks see, used only during mixccl_comm_init_store() and on its thread.
+ * Each callback returns 0 on success and a negative number on failure. */
+typedef struct {
+  size_t size;
+  void* context;
+  int (*set)(void* context, const char* key, const void* value, size_t bytes);
+  /* Waits up to about wait_ms for the key, and returns 1 if it is still absent. Otherwise points *value at
+   * memory that stays valid until the next callback. */
+  int (*get)(void* context, const char* key, int64_t wait_ms, const void** value, size_t* bytes);
+  /* Adds to a counter that starts at 0, atomically, and reports its new value. */
+  int (*add)(void* context, const char* key, int64_t amount, int64_t* total);
+} mixccl_store_t;
+#define MIXCCL_STORE_INIT \
+  { sizeof(mixccl_store_t), NULL, NULL, NULL, NULL }
+
+/* `config` may be NULL everywhere. */
+MIXCCL_API mixccl_result_t mixccl_get_unique_id(mixccl_unique_id_t* id);
+MIXCCL_API mixccl_result_t mixccl_comm_init_rank(mixccl_comm_t* comm, int ranks, const mixccl_unique_id_t* id,
+                                                 int rank, const mixccl_config_t* config);
+MIXCCL_API mixccl_result_t mixccl_comm_init_store(mixccl_comm_t* comm, int ranks, const mixccl_store_t* store,
+                                                  int rank, const mixccl_config_t* config);
+/* Takes rank, size and meeting point from `mixccl run`, torchrun, mpirun or srun. */
+MIXCCL_API mixccl_result_t mixccl_comm_init_env(mixccl_comm_t* comm, const mixccl_config_t* config);
+
+#define MIXCCL_NO_COLOR (-1)
+/* Collective. Ranks of one color form a communicator, ordered by key and then by rank in the parent.
+ * MIXCCL_NO_COLOR gives NULL. What `config` leaves unset comes from the parent. */
+MIXCCL_API mixccl_result_t mixccl_comm_split(mixccl_comm_t parent, int color, int key, mixccl_comm_t* comm,
+                                             const mixccl_config_t* config);
+/* Fails the pending and later calls of all ranks. The handle stays valid until it is destroyed. */
+MIXCCL_API mixccl_result_t mixccl_comm_abort(mixccl_comm_t comm);
+/* Finishes this rank's pending collectives and sends, cancels its unmatched receives, and frees the handle.
+ * Requests stay valid. */
+MIXCCL_API mixccl_result_t mixccl_comm_destroy(mixccl_comm_t comm);
+MIXCCL_API mixccl_result_t mixccl_comm_rank(mixccl_comm_t comm, int* rank);
+MIXCCL_API mixccl_result_t mixccl_comm_size(mixccl_comm_t comm, int* ranks);
+MIXCCL_API mixccl_result_t mixccl_comm_set_timeout(mixccl_comm_t comm, int64_t timeout_ms);
+/* MIXCCL_SUCCESS, or the error that broke the communicator. */
+MIXCCL_API mixccl_result_t mixccl_comm_error(mixccl_comm_t comm);
+
+/* ---- Calls ---- */
+
+/* The last argument of every call. NULL makes a blocking call. */
+typedef struct {
+  size_t size;
+  /* If set, the call returns at once and stores a request here. Its buffers must stay untouched until the
+   * request has finished; arrays of counts and offsets are copied. */
+  mixccl_request_t* request;
+  double factor; /* for MIXCCL_PREMUL_SUM */
+  int* source;   /* mixccl_recv stores the sender's rank here */
+} mixccl_options_t;
+#define MIXCCL_OPTIONS_INIT \
+  { sizeof(mixccl_options_t), NULL, 1.0, NULL }
+
+/* Buffers may not overlap, except in place: the smaller one is this rank's part of the larger one, or both
+ * are the same. The *_v calls take one count per rank, and one offset per rank, in elements; NULL offsets
+ * mean that the parts follow each other. */
+MIXCCL_API mixccl_result_t mixccl_all_reduce(const void* input, void* output, size_t count,
+                                             mixccl_dtype_t dtype, mixccl_op_t op, mixccl_comm_t comm,
+                                             const mixccl_options_t* options);
+/* `count` is what each rank gives. */
+MIXCCL_API mixccl_result_t mixccl_all_gather(const void* input, void* output, size_t count,
+                                             mixccl_dtype_t dtype, mixccl_comm_t comm,
+                                             const mixccl_options_t* options);
+MIXCCL_API mixccl_result_t mixccl_all_gather_v(const void* input, void* output, const size_t* counts,
+                                               const size_t* offsets, mixccl_dtype_t dtype,
+                                               mixccl_comm_t comm, const mixccl_options_t* options);
+/* `count` is what each rank gets. */
+MIXCCL_API mixccl_result_t mixccl_reduce_scatter(const void* input, void* output, size_t count,
+                                                 mixccl_dtype_t dtype, mixccl_op_t op, mixccl_comm_t comm,
+                                                 const mixccl_options_t* options);
+MIXCCL_API mixccl_result_t mixccl_reduce_scatter_v(const void* input, void* output, const size_t* counts,
+                                                   const size_t* offsets, mixccl_dtype_t dtype,
+                                                   mixccl_op_t op, mixccl_comm_t comm,
+                                                   const mixccl_options_t* options);
+/* `count` is what each rank sends to each rank. */
+MIXCCL_API mixccl_result_t mixccl_all_to_all(const void* input, void* output, size_t count,
+                                             mixccl_dtype_t dtype, mixccl_comm_t comm,
+                                             const mixccl_options_t* options);
+MIXCCL_API mixccl_result_t mixccl_all_to_all_v(const void* input, const size_t* input_counts,
+                                               const size_t* input_offsets, void* output,
+                                               const size_t* output_counts, const size_t* output_offsets,
+                                               mixccl_dtype_t dtype, mixccl_comm_t comm,
+                                               const mixccl_options_t* options);
+/* Only the root's `input` is read. */
+MIXCCL_API mixccl_result_t mixccl_broadcast(const void* input, void* output, size_t count,
+                                            mixccl_dtype_t dtype, int root, mixccl_comm_t comm,
+                                            const mixccl_options_t* options);
+/* Only the root's `output` is written. */
+MIXCCL_API mixccl_result_t mixccl_reduce(const void* input, void* output, size_t count, mixccl_dtype_t dtype,
+                                         mixccl_op_t op, int root, mixccl_comm_t comm,
+                                         const mixccl_options_t* options);
+/* `count` is what each rank gives. Only the root's `output` is written. */
+MIXCCL_API mixccl_result_t mixccl_gather(const void* input, void* output, size_t count, mixccl_dtype_t dtype,
+                                         int root, mixccl_comm_t comm, const mixccl_options_t* options);
+/* `count` is what each rank gets. Only the root's `input` is read. */
+MIXCCL_API mixccl_result_t mixccl_scatter(const void* input, void* output, size_t count, mixccl_dtype_t dtype,
+                                          int root, mixccl_comm_t comm, const mixccl_options_t* options);
+MIXCCL_API mixccl_result_t mixccl_barrier(mixccl_comm_t comm, const mixccl_options_t* options);
+
+#define MIXCCL_ANY_SOURCE (-1)
+/* Messages with one tag from one rank to another arrive in order. A receive may be larger than its message,
+ * but not smaller. Neither waits for the communicator's collectives. */
+MIXCCL_API mixccl_result_t mixccl_send(const void* input, size_t count, mixccl_dtype_t dtype, int peer,
+                                       int tag, mixccl_comm_t comm, const mixccl_options_t* options);
+MIXCCL_API mixccl_result_t mixccl_recv(void* output, size_t count, mixccl_dtype_t dtype, int peer, int tag,
+                                       mixccl_comm_t comm, const mixccl_options_t* options);
+
+/* Between these two, the thread's calls return at once, on any communicators. The outermost end waits for
+ * all that have no request of their own, or hands back one request for them. Groups nest. */
+MIXCCL_API mixccl_result_t mixccl_group_start(void);
+MIXCCL_API mixccl_result_t mixccl_group_end(const mixccl_options_t* options);
+
+/* ---- Requests ---- */
+
+/* The call's result, or MIXCCL_IN_PROGRESS after timeout_ms. 0 only looks, and -1 has no limit of its own.
+ * Any number of threads may wait, any number of times. */
+MIXCCL_API mixccl_result_t mixccl_request_wait(mixccl_request_t request, int64_t timeout_ms);
+/* Runs `callback` once when the request has finished: at once if it already has, else on whichever thread
+ * finishes it, with no lock held. It may call the library, but other calls may stall while it blocks.
+ * `message` is empty on success. It runs even if the request was freed. */
+MIXCCL_API mixccl_result_t mixccl_request_notify(mixccl_request_t request,
+                                                 void (*callback)(void* context, mixccl_result_t result,
+                                                                  const char* message),
+                                                 void* context);
+/* Frees the handle. An unfinished call goes on. */
+MIXCCL_API mixccl_result_t mixccl_request_free(mixccl_request_t request);
+
+/* ---- Memory ---- */
+
+/* Host memory that the other ranks of this host read in place, so that no call has to stage it. */
+MIXCCL_API mixccl_result_t mixccl_mem_alloc(void** pointer, size_t bytes);
+MIXCCL_API mixccl_result_t mixccl_mem_free(void* pointer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,105 @@
+#include "base/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/text.h"
+
+namespace mixccl {
+namespace {
+
+using View = std::string_view;
+
+std::size_t choice(View name, View value, const std::vector<std::string>& choices) {
+  const auto found = std::find(choices.begin(), choices.end(), lower(value));
+  if (found == choices.end()) {
+    fail(MIXCCL_INVALID_ARGUMENT, "{} is \"{}\"; expected one of: {}", name, value, join(choices));
+  }
+  return found - choices.begin();
+}
+
+void read_timeout(Settings& settings, View name, View value) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(value.begin(), value.end(), number);
+  const bool in_range = number > 0 && number <= seconds(kForever);
+  if (error != std::errc() || end != value.end() || !in_range) {
+    fail(MIXCCL_INVALID_ARGUMENT, "{} is \"{}\"; expected a positive number of seconds", name, value);
+  }
+  settings.timeout = Milliseconds(static_cast<std::int64_t>(std::ceil(number * 1000)));
+}
+
+void read_ports(Settings& settings, View name, View value) {
+  const std::vector<std::string> ends = split(value, '-');
+  if (ends.size() > 2) fail(MIXCCL_INVALID_ARGUMENT, "{} is \"{}\"; expected FIRST-LAST", name, value);
+  const auto first = parse_integer(ends.front(), 1, 65535, fmt::format("the first port of {}", name));
+  const auto last = parse_integer(ends.back(), first, 65535, fmt::format("the last port of {}", name));
+  settings.ports = {static_cast<std::uint16_t>(first), static_cast<std::uint16_t>(last)};
+}
+
+void read_interfaces(Settings& settings, View name, View value) {
+  settings.interfaces = value;
+  settings.interfaces_setting = name;
+}
+
+// A later row overrides an earlier one.
+constexpr auto kSettings = std::to_array<SettingInfo>({
+    {"MIXCCL_ALGORITHM", [](Settings& s, View, View value) { s.algorithm = lower(value); }},
+    {"MIXCCL_CHUNK_SIZE",
+     [](Settings& s, View name, View value) { s.chunk_bytes = parse_bytes(value, name); }},
+    {"MIXCCL_REPRODUCIBLE",
+     [](Settings& s, View name, View value) {
+       s.reproducible = choice(name, value, {"0", "1", "false", "true", "off", "on"}) % 2 == 1;
+     }},
+    {"MIXCCL_TRANSPORT",
+     [](Settings& s, View name, View value) {
+       s.tcp_only = choice(name, value, {"auto", "tcp"}) == 1;
+     }},
+    {"MIXCCL_TIMEOUT", read_timeout},
+    {"NCCL_SOCKET_IFNAME", read_interfaces},
+    {"MIXCCL_SOCKET_IFNAME", read_interfaces},
+    {"MIXCCL_PORT_RANGE", read_ports},
+    {"MIXCCL_SHARED_DIR", [](Settings& s, View, View value) { s.shared_dir = value; }},
+    {"MIXCCL_JOB_KEY", [](Settings& s, View, View value) { s.job_key = value; }},
+    {"MIXCCL_STORE", [](Settings& s, View, View value) { s.store = value; }},
+    {"MIXCCL_LOG",
+     [](Settings& s, View name, View value) {
+       s.log = static_cast<LogLevel>(choice(name, value, {"off", "warn", "info"}));
+     }},
+    {"MIXCCL_RANK", nullptr},
+    {"MIXCCL_WORLD_SIZE", nullptr},
+    {"MIXCCL_CACHE_DIR", nullptr},
+});
+
+void warn_of_unknown_settings() {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const View name = View(*entry).substr(0, View(*entry).find('='));
+    const auto is_it = [&](const SettingInfo& setting) { return setting.name == name; };
+    if (name.starts_with("MIXCCL_") && std::none_of(kSettings.begin(), kSettings.end(), is_it)) {
+      warn_once(name, fmt::format("{} is not a setting of this version, and is ignored", name));
+    }
+  }
+}
+
+}  // namespace
+
+std::span<const SettingInfo> setting_table() { return kSettings; }
+
+Settings Settings::from_environment() {
+  Settings settings;
+  for (const SettingInfo& setting : kSettings) {
+    const char* value = std::getenv(setting.name.data());
+    if (setting.read != nullptr && value != nullptr && !trim(value).empty()) {
+      setting.read(settings, setting.name, trim(value));
+    }
+  }
+  set_log_level(settings.log);
+  warn_of_unknown_settings();
+  return settings;
+}
+
+}  // namespace mixccl

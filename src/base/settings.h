@@ -1,0 +1,46 @@
+// The table of environment settings, and their values.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/log.h"
+#include "base/waiting.h"
+
+namespace mixccl {
+
+struct PortRange {
+  std::uint16_t first = 0;  // 0: the kernel picks
+  std::uint16_t last = 0;
+};
+
+struct Settings {
+  std::string algorithm;        // empty: the cost model picks
+  std::size_t chunk_bytes = 0;  // 0: the cost model picks
+  bool reproducible = false;
+  bool tcp_only = false;
+  Milliseconds timeout = std::chrono::minutes(30);
+  std::string interfaces;          // in NCCL_SOCKET_IFNAME's syntax; empty: all
+  std::string interfaces_setting;  // the variable that gave `interfaces`
+  PortRange ports;
+  std::string shared_dir;
+  std::string job_key;
+  std::string store;
+  LogLevel log = LogLevel::warn;
+
+  // Throws an error that names a bad setting, warns of unknown ones, and applies MIXCCL_LOG.
+  static Settings from_environment();
+};
+
+struct SettingInfo {
+  std::string_view name;
+  // Null for a variable that another part reads.
+  void (*read)(Settings& settings, std::string_view name, std::string_view value);
+};
+
+std::span<const SettingInfo> setting_table();
+
+}  // namespace mixccl

@@ -1,0 +1,38 @@
+// How the ranks of a new communicator find each other.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/settings.h"
+#include "base/waiting.h"
+#include "mixccl/mixccl.h"
+#include "transport/connect/job_key.h"
+
+namespace mixccl {
+
+// One rank's seat at one start-up. Used by one thread. `patience` must outlive it.
+class Meeting {
+ public:
+  virtual ~Meeting() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual const JobKey& key() const = 0;
+  // Once: hands in this rank's card, which may hold any bytes, and returns all cards by rank.
+  virtual std::vector<std::string> exchange(const std::string& card) = 0;
+};
+
+mixccl_unique_id_t make_unique_id(const Settings& settings);
+
+std::unique_ptr<Meeting> meet_by_id(const mixccl_unique_id_t& id, int rank, int size,
+                                    const Settings& settings, const Patience& patience);
+std::unique_ptr<Meeting> meet_in_store(const mixccl_store_t& store, int rank, int size,
+                                       const Settings& settings, const Patience& patience);
+std::unique_ptr<Meeting> meet_by_launcher(const Settings& settings, const Patience& patience);
+
+// Whether a launcher has given this process a rank.
+bool under_launcher();
+
+}  // namespace mixccl

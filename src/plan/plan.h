@@ -1,0 +1,62 @@
+// One rank's part in one chunk of a collective, as data.
+//
+// A plan speaks of blocks, not of bytes. Where a buffer holds one part for each rank, block b is rank b's
+// part, and a buffer with a single part (an all-gather's input, say) is the block of its own rank. The
+// vectors of all_reduce, broadcast and reduce are cut into `Plan::blocks` nearly equal blocks. Chunk c of a
+// call is the c-th piece of every block (see layout.h), so one plan serves every chunk and every count.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace mixccl {
+
+enum class Area : std::uint8_t { input, output, scratch };
+
+struct Slot {
+  Area area = Area::input;
+  std::uint32_t index = 0;  // a block of the input or output, or an entry of Plan::scratch
+
+  bool operator==(const Slot&) const = default;
+};
+
+// What a reduction reads. Averages weigh it by `ranks`, and pre-multiplied sums scale it by `origin`'s
+// factor.
+struct Operand {
+  Slot slot;
+  std::uint32_t ranks = 1;  // how many ranks' inputs it holds
+  int origin = -1;          // whose input it is, as long as no reduction has touched it; else -1
+};
+
+enum class StepKind : std::uint8_t { send, receive, reduce, copy };
+
+struct Step {
+  StepKind kind = StepKind::copy;
+  // send, receive: one message, made of `slots` in order. It may be empty, and is sent all the same. It pairs
+  // with the peer's step of the other kind that has the same ordinal; the ordinals of a rank's sends to one
+  // peer, and of its receives from one, count up from 0. A send may last until its receive has finished.
+  int peer = -1;
+  std::uint32_t ordinal = 0;
+  std::vector<Slot> slots;
+  // reduce: combines the operands from left to right and rounds once. copy: has one operand.
+  std::vector<Operand> operands;
+  Slot target;
+  // Earlier steps that must have finished. Ready steps start in the plan's order.
+  std::vector<std::uint32_t> after;
+};
+
+struct Plan {
+  std::uint32_t blocks = 0;
+  // For each scratch slot, the block whose size it has. Exactly one step writes each.
+  std::vector<std::uint32_t> scratch;
+  std::vector<Step> steps;
+};
+
+// A plan, and how to pipeline it. All ranks agree on everything but the plan's steps.
+struct Schedule {
+  Plan plan;
+  std::uint32_t chunks = 1;
+  std::uint32_t window = 1;  // chunks in flight, each with scratch of its own
+};
+
+}  // namespace mixccl

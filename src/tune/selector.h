@@ -1,0 +1,40 @@
+// (topology, call) -> algorithm, chunks and window.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "plan/call.h"
+#include "plan/plan.h"
+#include "topology/topology.h"
+
+namespace mixccl {
+
+// The settings that shape plans. All ranks of a communicator have the same.
+struct Policy {
+  std::string algorithm;        // used wherever it can keep the promises on rounding; empty: the cheapest
+  std::size_t chunk_bytes = 0;  // of the whole vector; 0: the cost model picks
+  bool reproducible = false;
+
+  bool operator==(const Policy&) const = default;
+};
+
+// Throws an error that lists the known algorithms.
+void check_algorithm_name(const std::string& name);
+
+// Makes the schedules of one communicator. Immutable, so any thread may use it.
+class Selector {
+ public:
+  Selector(Topology topology, Policy policy);
+  ~Selector();
+
+  // Algorithm, blocks, chunks and window depend only on what all ranks know of the call.
+  Schedule schedule(const Call& call, int rank) const;
+
+ private:
+  struct Model;
+  std::unique_ptr<const Model> model_;
+};
+
+}  // namespace mixccl

@@ -1,0 +1,3 @@
+add_subdirectory(connect)
+add_subdirectory(shm)
+add_subdirectory(tcp)
