@@ -1,0 +1,1 @@
+mixccl_layer(topology SOURCES topology.cpp USES mixccl_base)
