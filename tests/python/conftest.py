@@ -1,0 +1,46 @@
+"""What all Python tests share: the build under test, the `slow` marker, and the rule for skips in CI."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("BUILD_DIR") or ROOT / "build").resolve()
+
+
+@pytest.fixture(scope="session")
+def cli(build_dir):
+    """The path of the native `mixccl` program."""
+    program = build_dir / "bin" / "mixccl"
+    if not program.exists():
+        pytest.fail(f"{program} does not exist: run `make`, or set BUILD_DIR", pytrace=False)
+    return program
+
+
+def pytest_collection_modifyitems(config, items):
+    # Deselected rather than skipped, so that a skip always means that the machine lacks something.
+    if os.environ.get("FULL_TESTS") != "1":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def fail_if_skipped_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skips. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))
