@@ -1,0 +1,1 @@
+mixccl_test(device SOURCES device_test.cpp oracle.cpp USES mixccl_device)

@@ -34,7 +34,8 @@ void HostDevice::copy(std::byte* to, const std::byte* from, std::size_t bytes, b
 
 void HostDevice::reduce(const Reduction& reduction) const {
   const bool scaled = reduction.divisor != 1 || !reduction.factors.empty();
-  const Kernel kernel = kernels_.reduce[reduction.dtype][scaled ? MIXCCL_AVG : reduction.op];
+  const Kernel kernel =
+      kernels_.reduce[reduction.dtype][scaled ? kScaledSum : static_cast<std::size_t>(reduction.op)];
   if (kernel == nullptr || reduction.inputs.empty() || (scaled && !scaling_is_valid(reduction)))
     refuse(reduction);
 

@@ -23,8 +23,6 @@ HWY_BEFORE_NAMESPACE();
 namespace mixccl::host::HWY_NAMESPACE {
 namespace {
 
-using Row = std::array<Kernel, kOps.size()>;
-
 // Only the order of integers depends on their sign, and bitwise operations do not even depend on their width.
 template <class T>
 constexpr Row integer_row() {
@@ -35,7 +33,7 @@ constexpr Row integer_row() {
   row[MIXCCL_PROD] = reduce<std::conditional_t<sizeof(T) == 1, WideByte, Wrapping>, Plain<MIXCCL_PROD>>;
   row[MIXCCL_MIN] = reduce<Native<T>, Plain<MIXCCL_MIN>>;
   row[MIXCCL_MAX] = reduce<Native<T>, Plain<MIXCCL_MAX>>;
-  row[MIXCCL_AVG] = scaled_integer_sum<T>;
+  row[kScaledSum] = scaled_integer_sum<T>;
   row[MIXCCL_BAND] = reduce<Byte, Plain<MIXCCL_BAND>>;
   row[MIXCCL_BOR] = reduce<Byte, Plain<MIXCCL_BOR>>;
   row[MIXCCL_BXOR] = reduce<Byte, Plain<MIXCCL_BXOR>>;
@@ -56,7 +54,7 @@ constexpr Row sums_row() {
   constexpr std::size_t kUnroll = sizeof(typename Format::Stored) == 1 ? 1 : 4;
   Row row{};
   row[MIXCCL_SUM] = reduce<Format, Plain<MIXCCL_SUM>, kUnroll>;
-  row[MIXCCL_AVG] = reduce<Format, ScaledSum<typename Format::Lane>, kUnroll>;
+  row[kScaledSum] = reduce<Format, ScaledSum<typename Format::Lane>, kUnroll>;
   return row;
 }
 

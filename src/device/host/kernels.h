@@ -11,10 +11,13 @@ namespace mixccl::host {
 // `bytes` is the size of the output. A streaming kernel leaves the fence to its caller.
 using Kernel = void (*)(const Reduction& reduction, std::size_t bytes);
 
+// One type's kernels by operation, and then its sum with factors or a divisor. Null where there is none.
+constexpr std::size_t kScaledSum = kOps.size();
+using Row = std::array<Kernel, kScaledSum + 1>;
+
 // Every set gives the same bits.
 struct KernelSet {
-  // By type and operation, null where there is none. MIXCCL_AVG holds the sum with factors or a divisor.
-  std::array<std::array<Kernel, kOps.size()>, kDTypes.size()> reduce{};
+  std::array<Row, kDTypes.size()> reduce{};
   void (*stream_copy)(std::byte* to, const std::byte* from, std::size_t bytes) = nullptr;
 };
 
