@@ -33,6 +33,7 @@ include(cmake/Targets.cmake)
 foreach(layer base topology plan device transport engine tune group api cli)
   add_subdirectory(src/${layer})
 endforeach()
+add_subdirectory(python)
 include(cmake/Install.cmake OPTIONAL)
 
 if(MIXCCL_BUILD_TESTS)

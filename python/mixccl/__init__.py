@@ -1,0 +1,28 @@
+"""mixccl for PyTorch. Installing the package is enough for `init_process_group("mixccl")`.
+
+Every `import torch` imports this module, so it imports nothing itself.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import torch
+
+__all__ = ["empty"]
+
+
+def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Like `torch.empty`, in memory that the host's other ranks read in place, so that no call stages it."""
+    import torch
+
+    from mixccl import _extension
+
+    like = torch.empty(*size, dtype=dtype, device="meta")  # type: ignore[arg-type]
+    if like.numel() == 0:
+        return torch.empty_like(like, device="cpu")
+    memory: torch.Tensor = _extension.load().allocate_bytes(like.nbytes)
+    return torch.empty(0, dtype=like.dtype, device="cpu").set_(memory.untyped_storage(), 0, like.shape)

@@ -1,0 +1,61 @@
+#include "backend.h"
+
+#include <algorithm>
+
+#include "interpreter.h"
+
+namespace mixccl::pytorch {
+
+Backend::Backend(c10d::Store& store, int rank, int size, std::string name, std::chrono::milliseconds timeout)
+    : c10d::Backend(rank, size),
+      name_(std::move(name)),
+      communicator_(store, rank, size, name_, timeout),
+      timeout_(timeout) {}
+
+c10d::ErrorType Backend::getError() {
+  const mixccl_result_t result = mixccl_comm_error(communicator_.lease().get());
+  if (result == MIXCCL_SUCCESS) return c10d::ErrorType::SUCCESS;
+  return result == MIXCCL_TIMEOUT ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
+}
+
+void Backend::startCoalescing() {
+  std::thread::id nobody;
+  TORCH_CHECK(coalescing_thread_.compare_exchange_strong(nobody, std::this_thread::get_id()),
+              "mixccl: the group \"", name_, "\" is already coalescing calls");
+  coalesced_ = c10::make_intrusive<Work>(rank_, c10d::OpType::COALESCED, collectives_.load());
+}
+
+Backend::WorkPtr Backend::endCoalescing() {
+  TORCH_CHECK(coalescing_thread_.load() == std::this_thread::get_id(),
+              "mixccl: this thread has not started to coalesce calls on the group \"", name_, "\"");
+  WorkPtr work = std::move(coalesced_);
+  coalescing_thread_ = std::thread::id();
+  return work;
+}
+
+void Backend::setTimeout(std::chrono::milliseconds timeout) {
+  check(mixccl_comm_set_timeout(communicator_.lease().get(), timeout.count()));
+  timeout_ = timeout;
+}
+
+c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
+  return c10::make_intrusive<Options>(kName, timeout_.load());
+}
+
+// Torch tells a rank only of its own part, and promises no call from the ranks outside it. So the part meets
+// in the store like any new group; it shares this group's connections all the same.
+c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
+                                                 const std::vector<int>& ranks,
+                                                 const c10::intrusive_ptr<Options>& options) {
+  for (const int rank : ranks) {
+    TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "mixccl: cannot split off rank ", rank, " of the group \"",
+                      name_, "\", which has ", size_, " ranks");
+  }
+  const auto own = std::ranges::find(ranks, rank_);
+  if (own == ranks.end()) return nullptr;
+  return c10::make_intrusive<Backend>(*store, static_cast<int>(own - ranks.begin()),
+                                      static_cast<int>(ranks.size()),
+                                      c10::str(name_, "/split", ranks.front()), options->timeout);
+}
+
+}  // namespace mixccl::pytorch

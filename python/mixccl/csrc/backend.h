@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <string>
+#include <thread>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <vector>
+
+#include "communicator.h"
+#include "work.h"
+
+namespace mixccl::pytorch {
+
+class Launch;
+
+// The c10d backend "mixccl". Any thread may use it. As with NCCL, a synchronous call returns no Work.
+class Backend final : public c10d::Backend {
+ public:
+  using Tensors = std::vector<at::Tensor>;
+  using TensorLists = std::vector<Tensors>;
+  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+  static constexpr const char* kName = "mixccl";
+
+  Backend(c10d::Store& store, int rank, int size, std::string name, std::chrono::milliseconds timeout);
+
+  // In collectives.cpp.
+  WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPtr allgather(TensorLists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override;
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                              const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::AllgatherOptions& options) override;
+  WorkPtr reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                         const c10d::ReduceScatterOptions& options) override;
+  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                               const c10d::ReduceScatterOptions& options) override;
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::ReduceScatterOptions& options) override;
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<std::int64_t>& output_rows,
+                        std::vector<std::int64_t>& input_rows, const c10d::AllToAllOptions& options) override;
+  WorkPtr barrier(const c10d::BarrierOptions& options) override;
+
+  // In rooted.cpp.
+  WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+  WorkPtr gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override;
+  WorkPtr scatter(Tensors& outputs, TensorLists& inputs, const c10d::ScatterOptions& options) override;
+  WorkPtr send(Tensors& tensors, int peer, int tag) override;
+  WorkPtr recv(Tensors& tensors, int peer, int tag) override;
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override;
+
+  // In backend.cpp.
+  const std::string getBackendName() const override { return kName; }
+  void setSequenceNumberForGroup() override {}  // Every rank starts from 0.
+  std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
+  c10d::ErrorType getError() override;
+  void abort() override { communicator_.abort(); }
+  void shutdown() override { communicator_.close(); }
+
+  // supportsCoalescing() stays false. Sends and receives never block each other here, so batch_isend_irecv
+  // needs no group, and without one it returns a Work for each of its operations.
+  void startCoalescing() override;
+  WorkPtr endCoalescing() override;
+
+  bool supportsSplitting() const override { return true; }
+  // These override in the releases of torch that have them, which 2.8 is not.
+  WorkPtr gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options);
+  void setTimeout(std::chrono::milliseconds timeout);
+  c10::intrusive_ptr<Options> getBackendOptions();
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options);
+
+ private:
+  friend class Launch;
+
+  WorkPtr receive(c10d::OpType type, Tensors& tensors, int peer, int tag);
+
+  const std::string name_;
+  Communicator communicator_;
+  std::atomic<std::chrono::milliseconds> timeout_;
+  std::atomic<std::uint64_t> collectives_{0};
+  std::atomic<std::thread::id> coalescing_thread_;  // which alone touches coalesced_
+  c10::intrusive_ptr<Work> coalesced_;
+};
+
+}  // namespace mixccl::pytorch

@@ -1,0 +1,96 @@
+#include "operation.h"
+
+#include <ATen/core/jit_type.h>
+
+#include <algorithm>
+
+#include "completion.h"
+#include "interpreter.h"
+
+namespace mixccl::pytorch {
+
+Operation::Operation() : generation_(fork_generation()), lane_(next_lane()) {}
+
+bool Operation::belongs_to_parent_process() const { return generation_ != fork_generation(); }
+
+bool Operation::wait(std::optional<std::chrono::milliseconds> limit) {
+  using std::chrono::milliseconds;
+  TORCH_CHECK_WITH(DistBackendError, !belongs_to_parent_process(),
+                   "mixccl: this work belongs to the process that this one was forked from");
+  const auto start = std::chrono::steady_clock::now();
+  for (const Part& part : parts_) {
+    const auto spent = std::chrono::duration_cast<milliseconds>(std::chrono::steady_clock::now() - start);
+    const std::int64_t left = limit ? std::max(*limit - spent, milliseconds(0)).count() : -1;
+    const mixccl_result_t result = mixccl_request_wait(part.request, left);
+    if (result == MIXCCL_SUCCESS) continue;
+    throw_if_interrupted();
+    if (result == MIXCCL_IN_PROGRESS) return false;
+    // This can also be the call's own result, if another wait on its communicator was interrupted.
+    if (result == MIXCCL_INTERRUPTED && mixccl_request_wait(part.request, 0) == MIXCCL_IN_PROGRESS) {
+      C10_THROW_ERROR(DistBackendError, "mixccl: the process exits, and the call has not finished");
+    }
+  }
+  finish();
+  return true;
+}
+
+// All calls have ended.
+void Operation::finish() {
+  std::call_once(delivered_, [&] {
+    try {
+      for (const Part& part : parts_) {
+        const mixccl_result_t result = mixccl_request_wait(part.request, 0);
+        if (result != MIXCCL_SUCCESS) std::rethrow_exception(to_exception(result, mixccl_last_error()));
+        part.buffers.deliver();
+      }
+    } catch (const std::exception&) {
+      error_ = std::current_exception();
+    }
+  });
+  std::unique_lock lock(mutex_);
+  const bool first = !std::exchange(finished_, true);
+  const auto future = future_;
+  lock.unlock();
+  if (!future) return;
+  // Whoever has waited for the work finds its future done, though its callbacks may still be running.
+  first ? complete(*future) : future->wait();
+}
+
+void Operation::complete(c10::ivalue::Future& future) const {
+  error_ ? future.setError(error_) : future.markCompleted(c10::IValue(results_));
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Operation::future() {
+  std::unique_lock lock(mutex_);
+  if (future_) return future_;
+  future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  const bool finished = finished_;
+  lock.unlock();
+  finished ? complete(*future_) : finish_in_background();
+  return future_;
+}
+
+void Operation::finish_in_background() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (finished_ || std::exchange(watched_, true)) return;
+  }
+  self_ = shared_from_this();
+  parts_running_ = parts_.size() + 1;  // One more for this loop, which may have no parts to go through.
+  for (const Part& part : parts_) mixccl_request_notify(part.request, on_part_ended, this);
+  on_part_ended(this, MIXCCL_SUCCESS, "");
+}
+
+void Operation::on_part_ended(void* context, mixccl_result_t /*result*/, const char* /*message*/) {
+  auto& self = *static_cast<Operation*>(context);
+  if (--self.parts_running_ > 0) return;
+  post(self.lane_, [operation = std::move(self.self_)] {
+    try {
+      operation->finish();
+    } catch (const std::exception& error) {
+      TORCH_WARN("mixccl: a callback of a future failed: ", error.what());
+    }
+  });
+}
+
+}  // namespace mixccl::pytorch

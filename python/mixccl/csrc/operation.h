@@ -1,0 +1,94 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <mixccl/mixccl.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "buffers.h"
+
+namespace mixccl::pytorch {
+
+// The asynchronous calls of the library behind one c10d call, with the memory they use.
+//
+// One thread starts the calls; after that any thread may use it. It is finished, which delivers the outputs
+// and completes the future, by whoever first sees all calls ended: a thread that waits or polls, or else a
+// completion thread. So a caller that only waits wakes no other thread.
+class Operation : public std::enable_shared_from_this<Operation> {
+ public:
+  Operation();
+
+  // `call` starts one call of the library on `buffers`, with the options it is given, or throws.
+  template <typename Call>
+  void start(Buffers buffers, mixccl_options_t options, Call call) {
+    Part& part = parts_.emplace_back(std::move(buffers));
+    options.request = &part.request;
+    options.source = &source_;
+    try {
+      call(part.buffers, &options);
+    } catch (...) {
+      parts_.pop_back();
+      throw;
+    }
+  }
+  // Appends to the future's value.
+  void add_results(at::TensorList tensors) {
+    results_.insert(results_.end(), tensors.begin(), tensors.end());
+  }
+
+  // Whether the operation finished, well or badly, within `limit`. Throws only if the wait is interrupted.
+  bool wait(std::optional<std::chrono::milliseconds> limit);
+  // Has the operation finished even if nobody waits, and keeps it alive until then.
+  void finish_in_background();
+  c10::intrusive_ptr<c10::ivalue::Future> future();
+
+  // These three are for a finished operation.
+  std::exception_ptr error() const { return error_; }
+  const std::vector<at::Tensor>& results() const { return results_; }
+  int source() const { return source_; }
+
+  bool belongs_to_parent_process() const;
+
+ private:
+  struct Part {
+    explicit Part(Buffers memory) : buffers(std::move(memory)) {}
+    Part(const Part&) = delete;
+    Part& operator=(const Part&) = delete;
+    ~Part() {
+      if (request != nullptr) mixccl_request_free(request);
+    }
+
+    Buffers buffers;
+    mixccl_request_t request = nullptr;
+  };
+
+  static void on_part_ended(void* context, mixccl_result_t result, const char* message);
+  void finish();
+  void complete(c10::ivalue::Future& future) const;
+
+  const unsigned generation_;
+  const int lane_;
+  std::deque<Part> parts_;
+  std::vector<at::Tensor> results_;
+  int source_ = -1;
+
+  std::once_flag delivered_;  // orders error_ and the outputs before whoever passes it next
+  std::exception_ptr error_;
+
+  std::mutex mutex_;  // never held while anything may ask for the GIL
+  bool finished_ = false;
+  bool watched_ = false;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+
+  std::atomic<std::size_t> parts_running_{0};
+  std::shared_ptr<Operation> self_;  // while watched
+};
+
+}  // namespace mixccl::pytorch

@@ -1,0 +1,49 @@
+#include "work.h"
+
+namespace mixccl::pytorch {
+
+Work::Work(int rank, c10d::OpType type, std::uint64_t sequence)
+    : c10d::Work(rank, type), sequence_(sequence) {}
+
+Work::~Work() {
+  if (operation_->belongs_to_parent_process()) {
+    new std::shared_ptr<Operation>(std::move(operation_));  // Leaked: its requests are not ours to free.
+  } else {
+    operation_->finish_in_background();
+  }
+}
+
+bool Work::isCompleted() { return finished(); }
+
+bool Work::isSuccess() const { return exception() == nullptr; }
+
+std::exception_ptr Work::exception() const { return finished() ? operation_->error() : nullptr; }
+
+void Work::check_succeeded(const char* query) const {
+  TORCH_CHECK(finished(), "mixccl: wait() for the work before asking for its ", query);
+  if (operation_->error()) std::rethrow_exception(operation_->error());
+}
+
+int Work::sourceRank() const {
+  TORCH_CHECK(c10d::isP2POp(opType_) && opType_ != c10d::OpType::SEND, "mixccl: only a receive has a source");
+  check_succeeded("source");
+  return operation_->source();
+}
+
+std::vector<at::Tensor> Work::result() {
+  check_succeeded("result");
+  return operation_->results();
+}
+
+bool Work::wait(std::chrono::milliseconds timeout) {
+  const bool in_time = operation_->wait(timeout > kNoTimeout ? std::optional(timeout) : std::nullopt);
+  TORCH_CHECK_WITH(DistBackendError, in_time, "mixccl: timed out after ", timeout.count(), " ms waiting for ",
+                   c10d::opTypeToString(opType_), ", which goes on");
+  synchronize();
+  if (operation_->error()) std::rethrow_exception(operation_->error());
+  return true;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() { return operation_->future(); }
+
+}  // namespace mixccl::pytorch

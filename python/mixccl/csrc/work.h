@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "operation.h"
+
+namespace mixccl::pytorch {
+
+// The caller's handle on an Operation. Dropping it leaves the operation running.
+class Work final : public c10d::Work {
+ public:
+  Work(int rank, c10d::OpType type, std::uint64_t sequence);
+  ~Work() override;
+
+  Operation& operation() const { return *operation_; }
+
+  bool isCompleted() override;
+  bool isSuccess() const override;
+  std::exception_ptr exception() const override;
+  int sourceRank() const override;
+  std::vector<at::Tensor> result() override;
+  // Running out of `timeout` raises, and leaves the operation running.
+  bool wait(std::chrono::milliseconds timeout) override;
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+  std::uint64_t getSequencenumber() const override { return sequence_; }
+
+ private:
+  bool finished() const { return operation_->wait(std::chrono::milliseconds(0)); }
+  void check_succeeded(const char* query) const;
+
+  const std::uint64_t sequence_;
+  std::shared_ptr<Operation> operation_ = std::make_shared<Operation>();
+};
+
+}  // namespace mixccl::pytorch
