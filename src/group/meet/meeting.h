@@ -24,8 +24,11 @@ class Meeting {
   virtual std::vector<std::string> exchange(const std::string& card) = 0;
 };
 
+// Starts a thread that serves the id, and that ends when all ranks have their cards.
 mixccl_unique_id_t make_unique_id(const Settings& settings);
 
+// These return when all ranks have come, and agree on their number, the version and MIXCCL_JOB_KEY. If a rank
+// then drops its meeting without an exchange, the others get an error that names it.
 std::unique_ptr<Meeting> meet_by_id(const mixccl_unique_id_t& id, int rank, int size,
                                     const Settings& settings, const Patience& patience);
 std::unique_ptr<Meeting> meet_in_store(const mixccl_store_t& store, int rank, int size,

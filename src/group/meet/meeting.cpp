@@ -1,0 +1,56 @@
+#include "group/meet/meeting.h"
+
+#include "base/log.h"
+#include "group/meet/client.h"
+#include "group/meet/seat.h"
+#include "group/meet/unique_id.h"
+#include "group/meet/venue.h"
+
+namespace mixccl {
+
+using namespace meet;
+
+mixccl_unique_id_t make_unique_id(const Settings& settings) {
+  const Machine machine = discover_machine(settings);
+  Fd listener = listen_tcp(settings.ports);
+  const auto id = UniqueId::describe(JobKey::random(), Address::of_socket(listener.get()).port(), machine);
+  serve_once(std::move(listener), id.credentials());
+  return id.pack();
+}
+
+std::unique_ptr<Meeting> meet_by_id(const mixccl_unique_id_t& id, int rank, int size,
+                                    const Settings& settings, const Patience& patience) {
+  check_rank(rank, size);
+  const UniqueId contents = UniqueId::unpack(id);
+  const Whereabouts where{.name = "the process that made the unique id",
+                          .addresses = contents.addresses_from(discover_machine(settings))};
+  Fd socket;
+  try {
+    socket = dial_store(where, contents.credentials(), Absence::final, patience);
+  } catch (const Error& error) {
+    if (error.code() != MIXCCL_PEER_LOST) throw;
+    fail(error.code(), "{}; an id serves one communicator, and only while its maker lives", error.what());
+  }
+  return take_seat(use_store(std::move(socket), where.name, patience),
+                   {rank, size, settings.job_key, contents.key}, patience);
+}
+
+std::unique_ptr<Meeting> meet_in_store(const mixccl_store_t& store, int rank, int size,
+                                       const Settings& settings, const Patience& patience) {
+  return take_seat(wrap_callbacks(store), {rank, size, settings.job_key}, patience);
+}
+
+std::unique_ptr<Meeting> meet_by_launcher(const Settings& settings, const Patience& patience) {
+  const Launch launch = read_launch(process_environment);
+  check_rank(launch.rank, launch.size);
+  const Venue venue = choose_venue(launch, settings);
+  log_info(fmt::format("rank {} of {} under {} meets in {}", launch.rank, launch.size, launch.launcher,
+                       venue.where.name));
+  return take_seat(enter(venue, launch.rank, patience),
+                   {.rank = launch.rank, .size = launch.size, .job_key = settings.job_key, .job = venue.job},
+                   patience);
+}
+
+bool under_launcher() { return is_launched(process_environment); }
+
+}  // namespace mixccl

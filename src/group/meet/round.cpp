@@ -1,0 +1,72 @@
+#include "group/meet/round.h"
+
+#include "group/meet/codec.h"
+
+namespace mixccl::meet {
+namespace {
+
+constexpr const char* kRounds = "mixccl/rounds";
+
+std::string_view name(Answer::Topic topic) { return topic == Answer::Topic::roll ? "roll" : "cards"; }
+
+}  // namespace
+
+Round Round::latest(Store& store, const Patience& patience) {
+  return {store, store.add(kRounds, 0, patience)};
+}
+
+Round Round::create(Store& store, const Patience& patience) {
+  return {store, store.add(kRounds, 1, patience)};
+}
+
+std::string Round::key(std::string_view name) const { return fmt::format("mixccl/{}/{}", number_, name); }
+
+void Round::open(const Patience& patience) { store_->set(key("open"), "1", patience); }
+
+bool Round::is_open(Milliseconds wait, const Patience& patience) {
+  return store_->get(key("open"), wait, patience).has_value();
+}
+
+void Round::append(const Note& note, const Patience& patience) {
+  Writer out;
+  out.number(static_cast<std::uint8_t>(note.kind), 1).text(note.nonce).number(note.version, 4);
+  out.number(note.rank, 4).number(note.size, 4).number(note.successor).text(note.body).number(note.job);
+  const std::int64_t place = store_->add(key("notes"), 1, patience);
+  store_->set(key(fmt::format("note/{}", place)), out.bytes(), patience);
+}
+
+std::optional<Note> Round::next_note(Milliseconds wait, const Patience& patience) {
+  const auto value = store_->get(key(fmt::format("note/{}", notes_read_ + 1)), wait, patience);
+  if (!value) return std::nullopt;
+  ++notes_read_;
+  Reader in(*value);
+  return Note{.kind = static_cast<Note::Kind>(in.number(1)),
+              .nonce = std::string(in.text()),
+              .version = static_cast<std::uint32_t>(in.number(4)),
+              .rank = static_cast<int>(in.number(4)),
+              .size = static_cast<int>(in.number(4)),
+              .successor = static_cast<std::int64_t>(in.number()),
+              .body = std::string(in.text()),
+              .job = in.number()};
+}
+
+void Round::publish(Answer::Topic topic, const Answer& answer, const Patience& patience) {
+  Writer out;
+  out.number(answer.status.code, 1).text(answer.status.message).text(answer.missing).text(answer.key);
+  out.number(answer.items.size(), 4);
+  for (const std::string& item : answer.items) out.text(item);
+  store_->set(key(name(topic)), out.bytes(), patience);
+}
+
+std::optional<Answer> Round::answer(Answer::Topic topic, Milliseconds wait, const Patience& patience) {
+  const auto value = store_->get(key(name(topic)), wait, patience);
+  if (!value) return std::nullopt;
+  Reader in(*value);
+  Answer answer{.status = {static_cast<mixccl_result_t>(in.number(1)), std::string(in.text())},
+                .missing = std::string(in.text()),
+                .key = std::string(in.text())};
+  for (auto left = in.number(4); left > 0; --left) answer.items.emplace_back(in.text());
+  return answer;
+}
+
+}  // namespace mixccl::meet

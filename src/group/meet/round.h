@@ -1,0 +1,80 @@
+// What one start-up leaves in the store.
+//
+// A store may hold the remains of earlier start-ups, cut off at any point. So rank 0 opens a round under a
+// new number, and the others write into a round only once it is open: all that rank 0 reads is fresh. They
+// in turn trust a round only if its roll call names their random nonce, and otherwise move on to the next.
+//
+//   mixccl/rounds             counter: the latest round
+//   mixccl/R/open             set by rank 0
+//   mixccl/R/notes, R/note/I  a log that the other ranks append to, and that rank 0 alone reads
+//   mixccl/R/roll, R/cards    rank 0's two answers
+//
+// Ranks of different versions learn here that they differ, so the format can only grow at the end.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "group/meet/store.h"
+
+namespace mixccl::meet {
+
+struct Note {
+  enum class Kind : std::uint8_t {
+    join,      // body: the proof of MIXCCL_JOB_KEY, if that is set
+    card,      // body: the card
+    done,      // the rank has all cards
+    late,      // the rank's time ran out
+    quit,      // body: why
+    takeover,  // from the rank 0 of the later round `successor`
+  };
+  Kind kind = Kind::join;
+  std::string nonce;
+  std::uint32_t version = 0;
+  int rank = 0;
+  int size = 0;
+  std::int64_t successor = 0;
+  std::string body;
+  std::uint64_t job = 0;
+};
+
+struct Answer {
+  enum class Topic { roll, cards };
+
+  Status status;
+  std::string missing;             // of a failure: "ranks 2, 5-7"
+  std::string key;                 // of a roll call, if rank 0 draws the job's key
+  std::vector<std::string> items;  // the nonces of those whom a roll call concerns; or the cards
+};
+
+class Round {
+ public:
+  Round(Store& store, std::int64_t number) : store_(&store), number_(number) {}
+
+  static Round latest(Store& store, const Patience& patience);  // number 0: there is none yet
+  static Round create(Store& store, const Patience& patience);
+
+  std::int64_t number() const { return number_; }
+  Round after(std::int64_t steps) const { return {*store_, number_ + steps}; }
+
+  void open(const Patience& patience);
+  bool is_open(Milliseconds wait, const Patience& patience);
+
+  void append(const Note& note, const Patience& patience);
+  std::optional<Note> next_note(Milliseconds wait, const Patience& patience);
+
+  void publish(Answer::Topic topic, const Answer& answer, const Patience& patience);
+  std::optional<Answer> answer(Answer::Topic topic, Milliseconds wait, const Patience& patience);
+
+ private:
+  std::string key(std::string_view name) const;
+
+  Store* store_;
+  std::int64_t number_;
+  std::int64_t notes_read_ = 0;
+};
+
+}  // namespace mixccl::meet
