@@ -1,0 +1,1 @@
+mixccl_layer(tune SOURCES selector.cpp USES mixccl_plan)

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace mixccl {
+
+// Turns steps, given as if they ran one after the other, into a plan in which each waits only for those that
+// touch its memory.
+class Builder {
+ public:
+  // In place, input block b and output block b are the same memory.
+  Builder(std::uint32_t blocks, bool in_place);
+
+  // A new slot of that block's size, for one step to write.
+  Slot scratch(std::uint32_t block);
+
+  // A message with no slots is a signal: it leaves once all earlier signals have arrived.
+  void send(int peer, std::vector<Slot> slots);
+  void receive(int peer, std::vector<Slot> slots);
+  void reduce(std::vector<Operand> operands, Slot target);
+  // Adds nothing if both are the same memory.
+  void copy(Slot from, Slot to);
+
+  Plan finish() &&;
+
+ private:
+  struct Uses {
+    std::optional<std::uint32_t> writer;
+    std::vector<std::uint32_t> readers;  // since the writer
+  };
+  struct Ordinals {
+    std::uint32_t sends = 0;
+    std::uint32_t receives = 0;
+  };
+
+  std::size_t memory_of(Slot slot) const;
+  void read(Step& step, Slot slot);
+  void write(Step& step, Slot slot);
+  void add(Step step);
+  std::uint32_t next_step() const { return static_cast<std::uint32_t>(plan_.steps.size()); }
+
+  Plan plan_;
+  bool in_place_;
+  std::vector<Uses> uses_;  // by memory_of()
+  std::unordered_map<int, Ordinals> ordinals_;
+  std::vector<std::uint32_t> signals_;  // the steps that receive one
+};
+
+}  // namespace mixccl

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "plan/builder.h"
+#include "plan/call.h"
+#include "plan/pattern.h"
+
+namespace mixccl {
+
+inline constexpr int kEveryRank = -1;
+
+// A block on its way.
+struct Cargo {
+  std::uint32_t block = 0;  // of the input
+  int source = kEveryRank;  // every rank is the source of what is reduced
+  int destination = kEveryRank;
+};
+
+// What a pattern's members and shares stand for.
+struct Team {
+  int me = 0;
+  std::function<std::vector<Cargo>(std::int64_t share)> cargo;
+  // The rank that sends and receives this cargo for the member.
+  std::function<int(int member, const Cargo&)> carrier;
+  // The ranks and origin of these members' inputs, once they are combined.
+  std::function<Operand(const Members&)> inputs;
+};
+
+// Writes one rank's steps along routes, and remembers where that rank keeps each block. Only finished blocks
+// go to the output, and nothing goes to the input.
+class Courier {
+ public:
+  using RankOf = std::function<int(const Cargo&)>;
+
+  Courier(const Call& call, int rank, std::uint32_t blocks);
+
+  // Copies cargo along the route, except back to its source.
+  void pass(const Route& route, const Team& team);
+  // Sends partial results along the route, and collects those that arrive. They are combined as late as
+  // possible, in one step, in the order of the ranks that sent them.
+  void combine(const Route& route, const Team& team);
+  // Follows the route with empty messages.
+  void signal(const Route& route, const Team& team);
+  void hand_over(std::span<const Cargo> cargo, const RankOf& from, const RankOf& to);
+
+  // Combines what was collected, for sending on.
+  void settle(const Cargo& cargo);
+  // Combines what was collected into the result.
+  void complete(const Cargo& cargo);
+  // Copies from the rank's input to its own output.
+  void keep(const Cargo& cargo);
+
+  Plan finish() && { return std::move(builder_).finish(); }
+
+ private:
+  struct Part {
+    int sender = 0;
+    Operand operand;
+  };
+
+  std::vector<Part>& parts_of(const Cargo& cargo);
+  Slot output_slot(const Cargo& cargo) const;
+  Slot place_for(const Cargo& cargo);
+  void reduce(std::vector<Part>& parts, Slot target);
+  void send(int peer, std::span<const Cargo> cargo);
+  void receive(int peer, std::span<const Cargo> cargo);
+
+  Builder builder_;
+  int rank_;
+  bool output_by_source_;
+  std::unordered_map<std::uint64_t, std::vector<Part>> held_;
+};
+
+// The route with its hops in the opposite order and direction.
+Route backwards(Route route);
+
+}  // namespace mixccl
