@@ -1,2 +1,4 @@
-mixccl_layer(connect SOURCES acceptor.cpp crypto.cpp handshake.cpp job_key.cpp socket.cpp
-             USES mixccl_transport mixccl_topology mixccl::sodium)
+mixccl_layer(connect
+  SOURCES acceptor.cpp crypto.cpp dial.cpp endpoint.cpp handshake.cpp job_key.cpp local_socket.cpp routes.cpp
+          routing.cpp socket.cpp steering.cpp switchboard.cpp
+  USES mixccl_transport mixccl_topology mixccl::sodium)

@@ -143,9 +143,10 @@ Fd listen_tcp(PortRange ports) {
        ports.first, ports.last, errno_text(error));
 }
 
-Fd listen_at(const Address& address) {
+Fd listen_at(const Address& address, const std::string& device) {
   Fd listener = open_listener(address.family());
-  if (take(listener, address)) return listener;
+  if (!device.empty()) set_option(listener, SOL_SOCKET, SO_REUSEPORT, 1);
+  if ((device.empty() || bind_to_device(listener.get(), device)) && take(listener, address)) return listener;
   const int error = errno;
   fail(MIXCCL_SYSTEM_ERROR, "cannot listen at {}: {}", address.text(), errno_text(error));
 }

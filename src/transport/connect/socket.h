@@ -41,8 +41,9 @@ class Address {
 // Listens on all addresses of both families, or of IPv4 on a kernel without IPv6, at the first free port of
 // the range. Throws if none is free. Address::of_socket gives the port.
 Fd listen_tcp(PortRange ports);
-// Listens at exactly this address, or throws.
-Fd listen_at(const Address& address);
+// Listens at exactly this address, or throws. With a `device`, it hears only callers that come in through
+// that interface, and may share its port with a listener of this user that allows it.
+Fd listen_at(const Address& address, const std::string& device = {});
 
 // A socket that is connected or connecting, or else the errno of the failure. A later failure is reported by
 // the first send. A Unix listener whose queue is full gives EAGAIN.
