@@ -1,0 +1,17 @@
+// `mixccl path`: where this installation keeps its parts.
+#pragma once
+
+#include <string>
+
+namespace mixccl::cli {
+
+struct PathOptions {
+  std::string part;
+};
+
+int path_command(const PathOptions& options);
+
+// This program's file, with links resolved.
+std::string own_program();
+
+}  // namespace mixccl::cli

@@ -1,0 +1,29 @@
+// Starting and finding child processes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <string>
+#include <vector>
+
+namespace mixccl::cli {
+
+struct ChildSpec {
+  std::vector<std::string> command;      // the first word is looked up in PATH
+  std::vector<std::string> environment;  // NAME=VALUE
+  sigset_t blocked_signals{};
+  bool reads_input = false;  // else its standard input is empty
+};
+
+// The kernel kills the child when the calling thread ends, however that happens. Throws if the program
+// cannot be run.
+pid_t start_child(const ChildSpec& spec);
+
+// Those that have not been waited for.
+std::vector<pid_t> child_processes();
+
+// For exec: ends in a null, and points into `strings`.
+std::vector<char*> c_strings(const std::vector<std::string>& strings);
+
+}  // namespace mixccl::cli

@@ -1,0 +1,138 @@
+#include "cli/supervisor.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "cli/processes.h"
+
+namespace mixccl::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The others usually notice a failure themselves, and their messages say more than ours can.
+constexpr auto kTimeToReport = 1s;
+constexpr auto kTimeToCleanUp = 5s;
+constexpr auto kOrphanSearchInterval = 100ms;
+
+auto now() { return std::chrono::steady_clock::now(); }
+
+bool is_ignored(int number) {
+  struct sigaction action {};
+  sigaction(number, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
+}
+
+std::string describe_exit(int status) {
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+}  // namespace
+
+Supervisor::Supervisor() : inherited_(child_processes()) {
+  // What a rank leaves running becomes our child, and so can be found and ended.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::signal(SIGCHLD, SIG_DFL);  // ignoring it would discard the exit statuses
+  sigemptyset(&handled_);
+  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
+    if (!is_ignored(number)) sigaddset(&handled_, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &handled_, &blocked_before_);
+}
+
+Supervisor::~Supervisor() {
+  try {
+    end_all();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "mixccl: cannot end the ranks: %s\n", error.what());
+  }
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+  // A shell leaves a loop only if its child died of the signal.
+  if (stop_signal_ == SIGINT && status_ == 128 + SIGINT) raise(SIGINT);
+  pthread_sigmask(SIG_SETMASK, &blocked_before_, nullptr);
+}
+
+void Supervisor::start(int rank, const std::vector<std::string>& command,
+                       const std::vector<std::string>& environment) {
+  ranks_[start_child({command, environment, blocked_before_, rank == 0})] = rank;
+}
+
+int Supervisor::wait() {
+  // After one request the ranks take as long as they need, for a checkpoint perhaps.
+  while (!ranks_.empty() && status_ == 0 && stop_requests_ < 2) handle_signal(std::nullopt);
+  for (const Time deadline = now() + kTimeToReport; !ranks_.empty() && now() < deadline;)
+    handle_signal(deadline);
+  if (!ranks_.empty()) {
+    fmt::print(stderr, "mixccl: ending the remaining ranks\n");
+    if (status_ == 0) status_ = 128 + stop_signal_;
+  }
+  return status_;
+}
+
+void Supervisor::handle_signal(std::optional<Time> deadline) {
+  timespec limit{};
+  if (deadline) {
+    const auto left = std::max<std::chrono::nanoseconds>(*deadline - now(), 0ns);
+    limit = {.tv_sec = left / 1s, .tv_nsec = (left % 1s).count()};
+  }
+  siginfo_t details{};
+  const int number = sigtimedwait(&handled_, &details, deadline ? &limit : nullptr);
+  if (number < 0) return;
+  if (number == SIGCHLD) return reap();
+
+  if (number != SIGUSR1 && number != SIGUSR2) {
+    stop_signal_ = number;
+    ++stop_requests_;
+  }
+  const bool typed = details.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+  if (typed) return;  // The terminal has sent it to the ranks too.
+  for (const auto& [pid, rank] : ranks_) kill(pid, number);
+}
+
+void Supervisor::reap() {
+  int status = 0;
+  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+    std::erase(inherited_, pid);
+    const auto rank = ranks_.extract(pid);
+    if (!rank || status == 0 || ending_) continue;
+    if (status_ == 0) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    const bool as_asked = WIFSIGNALED(status) && WTERMSIG(status) == stop_signal_;
+    if (!as_asked)
+      fmt::print(stderr, "mixccl: rank {} (pid {}) {}\n", rank.mapped(), pid, describe_exit(status));
+  }
+}
+
+std::vector<pid_t> Supervisor::own_children() const {
+  std::vector<pid_t> children = child_processes();
+  std::erase_if(children, [&](pid_t pid) {
+    return std::find(inherited_.begin(), inherited_.end(), pid) != inherited_.end();
+  });
+  return children;
+}
+
+// Each round of deaths hands us the next generation. A child's id cannot be reused until we have reaped it.
+void Supervisor::end_all() {
+  ending_ = true;
+  const Time deadline = now() + kTimeToCleanUp;
+  std::set<pid_t> warned;
+  for (auto children = own_children(); !children.empty(); children = own_children()) {
+    for (const pid_t pid : children) {
+      if (now() >= deadline) {
+        // One that has become another user's is beyond our reach.
+        if (kill(pid, SIGKILL) != 0) inherited_.push_back(pid);
+      } else if (warned.insert(pid).second) {
+        kill(pid, SIGTERM);
+        kill(pid, SIGCONT);
+      }
+    }
+    handle_signal(now() + kOrphanSearchInterval);
+  }
+}
+
+}  // namespace mixccl::cli
