@@ -1,6 +1,5 @@
 #include "group/meet/meeting.h"
 
-#include "base/log.h"
 #include "group/meet/client.h"
 #include "group/meet/seat.h"
 #include "group/meet/unique_id.h"
@@ -41,14 +40,7 @@ std::unique_ptr<Meeting> meet_in_store(const mixccl_store_t& store, int rank, in
 }
 
 std::unique_ptr<Meeting> meet_by_launcher(const Settings& settings, const Patience& patience) {
-  const Launch launch = read_launch(process_environment);
-  check_rank(launch.rank, launch.size);
-  const Venue venue = choose_venue(launch, settings);
-  log_info(fmt::format("rank {} of {} under {} meets in {}", launch.rank, launch.size, launch.launcher,
-                       venue.where.name));
-  return take_seat(enter(venue, launch.rank, patience),
-                   {.rank = launch.rank, .size = launch.size, .job_key = settings.job_key, .job = venue.job},
-                   patience);
+  return meet_launched(read_launch(process_environment), settings, patience);
 }
 
 bool under_launcher() { return is_launched(process_environment); }

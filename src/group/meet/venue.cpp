@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <array>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "group/meet/client.h"
 #include "group/meet/codec.h"
+#include "group/meet/seat.h"
 
 namespace mixccl::meet {
 namespace {
@@ -121,6 +123,19 @@ std::unique_ptr<Store> serve(const Venue& venue, const Patience& patience) {
        obstacle);
 }
 
+std::unique_ptr<Store> enter(const Venue& venue, int rank, const Patience& patience) {
+  if (rank != 0) {
+    Whereabouts where = venue.where;
+    if (venue.named) where.name = "rank 0 or " + where.name;
+    Fd socket = dial_store(where, venue.credentials, Absence::temporary, patience);
+    return use_store(std::move(socket), venue.where.name, patience);
+  }
+  if (venue.named) {
+    if (auto running = find_running(venue.where, venue.credentials, kNamedSearch, patience)) return running;
+  }
+  return serve(venue, patience);
+}
+
 }  // namespace
 
 Venue choose_venue(const Launch& launch, const Settings& settings) {
@@ -154,17 +169,15 @@ Venue choose_venue(const Launch& launch, const Settings& settings) {
   return venue;
 }
 
-std::unique_ptr<Store> enter(const Venue& venue, int rank, const Patience& patience) {
-  if (rank != 0) {
-    Whereabouts where = venue.where;
-    if (venue.named) where.name = "rank 0 or " + where.name;
-    Fd socket = dial_store(where, venue.credentials, Absence::temporary, patience);
-    return use_store(std::move(socket), venue.where.name, patience);
-  }
-  if (venue.named) {
-    if (auto running = find_running(venue.where, venue.credentials, kNamedSearch, patience)) return running;
-  }
-  return serve(venue, patience);
+std::unique_ptr<Meeting> meet_launched(const Launch& launch, const Settings& settings,
+                                       const Patience& patience) {
+  check_rank(launch.rank, launch.size);
+  const Venue venue = choose_venue(launch, settings);
+  log_info(fmt::format("rank {} of {} under {} meets in {}", launch.rank, launch.size, launch.launcher,
+                       venue.where.name));
+  return take_seat(enter(venue, launch.rank, patience),
+                   {.rank = launch.rank, .size = launch.size, .job_key = settings.job_key, .job = venue.job},
+                   patience);
 }
 
 }  // namespace mixccl::meet

@@ -6,7 +6,7 @@
 #include "base/settings.h"
 #include "group/meet/dial.h"
 #include "group/meet/launch.h"
-#include "group/meet/store.h"
+#include "group/meet/meeting.h"
 
 namespace mixccl::meet {
 
@@ -21,6 +21,7 @@ struct Venue {
 Venue choose_venue(const Launch& launch, const Settings& settings);
 
 // Rank 0 starts a single-use store unless it finds one there. The other ranks wait for it.
-std::unique_ptr<Store> enter(const Venue& venue, int rank, const Patience& patience);
+std::unique_ptr<Meeting> meet_launched(const Launch& launch, const Settings& settings,
+                                       const Patience& patience);
 
 }  // namespace mixccl::meet
