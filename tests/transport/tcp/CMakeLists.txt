@@ -1,0 +1,1 @@
+mixccl_test(tcp SOURCES striping_test.cpp tcp_channel_test.cpp USES mixccl_tcp mixccl_channel_ends)
