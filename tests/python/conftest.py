@@ -1,9 +1,15 @@
 """What all Python tests share: the build under test, the `slow` marker, and the rule for skips in CI."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from ranks import Ranks
+
+pytest_plugins = ["testbed_fixture"]
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -20,6 +26,27 @@ def cli(build_dir):
     if not program.exists():
         pytest.fail(f"{program} does not exist: run `make`, or set BUILD_DIR", pytrace=False)
     return program
+
+
+@pytest.fixture(scope="session")
+def backend(build_dir, cli):
+    """Has every new Python process find this build's package. Returns the path of its compiled backend."""
+    site = str(build_dir / "python")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        patch.setenv("PYTHONPATH", site, prepend=os.pathsep)
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.setenv("MIXCCL_SOCKET_IFNAME", "lo")
+        find = "from mixccl import _extension; print(_extension.find_or_build())"
+        yield Path(subprocess.check_output([sys.executable, "-c", find], text=True).strip())
+
+
+@pytest.fixture(scope="module")
+def pool(backend):
+    """Four torch ranks in one default group, which a module's tests share."""
+    with Ranks(4, join=True) as ranks:
+        yield ranks
 
 
 def pytest_collection_modifyitems(config, items):
