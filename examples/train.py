@@ -19,7 +19,7 @@ WARM_UP_STEPS = 2  # DDP lays out its buckets again in the second step
 COMPUTE_STEPS = 10
 
 
-def read_text(path: Path) -> Tensor:
+def read_text(path: Path) -> bytes:
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -27,7 +27,7 @@ def read_text(path: Path) -> Tensor:
     if len(data) <= SEQUENCE:
         size = f"has only {len(data)} bytes" if data else "is empty"
         sys.exit(f"{path} {size}; training needs at least {SEQUENCE + 1} bytes of text")
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    return data
 
 
 def parallelize(model: GPT, kind: str) -> nn.Module:
@@ -81,7 +81,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.steps < 1:
         parser.error(f"--steps is {args.steps}; expected 1 or more")
-    text = read_text(args.text)
+    text = torch.frombuffer(bytearray(read_text(args.text)), dtype=torch.uint8)
 
     dist.init_process_group(args.backend)
     torch.manual_seed(0)

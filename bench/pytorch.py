@@ -1,0 +1,71 @@
+"""mixccl beside Gloo, through torch.distributed: float32 collectives between ranks of one host."""
+
+import argparse
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from report import Ratio, Report, format_bytes, parse_bytes
+
+SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20]
+OPS = {"all_reduce": "All-reduce", "all_gather": "All-gather", "reduce_scatter": "Reduce-scatter"}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def measure(build: Path, ranks: int, sizes: list[int], seconds: float) -> dict[tuple[str, int, str], float]:
+    """Microseconds by collective, size and backend."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "MIXCCL_SOCKET_IFNAME": "lo"}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(build / "python"), os.getenv("PYTHONPATH")]))
+    with tempfile.TemporaryDirectory() as directory:
+        output = Path(directory) / "times.json"
+        command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        command += [str(Path(__file__).with_name("pytorch_worker.py")), f"--json={output}"]
+        command += [f"--seconds={seconds}", "--sizes", *map(str, sizes)]
+        if subprocess.run(command, env=environment).returncode != 0:
+            sys.exit("the PyTorch benchmark failed")
+        rows = json.loads(output.read_text())
+    return {(row["op"], row["bytes"], row["backend"]): row["microseconds"] for row in rows}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default_build = os.environ.get("BUILD_DIR") or Path(__file__).parents[1] / "build"
+    parser.add_argument("--build", type=Path, default=default_build, help="the CMake build directory")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--sizes", nargs="+", type=parse_bytes, default=SIZES)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each backend at each point")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables and targets here")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")
+    args = parser.parse_args()
+
+    print("Timing mixccl and Gloo through PyTorch...", flush=True)
+    times = measure(args.build.resolve(), args.ranks, args.sizes, args.seconds)
+    report = Report()
+    ratios = {(op, size): times[op, size, "gloo"] / times[op, size, "mixccl"] for op in OPS for size in args.sizes}
+    for op, title in OPS.items():
+        report.table(
+            f"{title} through PyTorch, float32, {args.ranks} ranks, microseconds",
+            ["size", "mixccl", "Gloo", "speed-up"],
+            [
+                [format_bytes(size), times[op, size, "mixccl"], times[op, size, "gloo"], Ratio(ratios[op, size])]
+                for size in args.sizes
+            ],
+        )
+    if args.ranks == 2 and args.sizes == SIZES:
+        report.target("PyTorch, against Gloo: geometric mean", statistics.geometric_mean(ratios.values()), at_least=19)
+        report.target("PyTorch, against Gloo: worst point", min(ratios.values()), at_least=2.5)
+    return report.finish(args.json, strict=args.strict)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,115 @@
+"""One rank of a timing of collectives through torch.distributed, with several backends side by side.
+
+Takes its rank and meeting point from torchrun's environment variables. Rank 0 writes a JSON list of
+{"op", "bytes", "backend", "microseconds"}. Sizes are those of the full float32 vector.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from report import parse_bytes
+
+OPS = ["all_reduce", "all_gather", "reduce_scatter"]
+ROUNDS = 7
+
+# Newer releases renamed these, and warn on each use of the old names.
+all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
+
+
+class Point:
+    """One collective at one size, with buffers that all backends use."""
+
+    def __init__(self, op: str, size: int) -> None:
+        self.op, self.rank, self.ranks = op, dist.get_rank(), dist.get_world_size()
+        share = max(1, size // 4 // self.ranks)
+        self.whole, self.part = torch.empty(share * self.ranks), torch.empty(share)
+        # Whole numbers, so that sums are exact; with a prime period, so that misplaced data shows.
+        self.pattern = (torch.arange(len(self.whole), dtype=torch.int32) % 65521).float()
+
+    def caller(self, group: dist.ProcessGroup) -> Callable[[], object]:
+        whole, part = self.whole, self.part
+        return {
+            "all_reduce": lambda: dist.all_reduce(whole, group=group),
+            "all_gather": lambda: all_gather(whole, part, group=group),
+            "reduce_scatter": lambda: reduce_scatter(part, whole, group=group),
+        }[self.op]
+
+    def is_right(self, call: Callable[[], object]) -> bool:
+        if self.op == "all_gather":
+            self.whole.fill_(-1)
+            self.part.copy_(self.pattern.chunk(self.ranks)[self.rank])
+            call()
+            return torch.equal(self.whole, self.pattern)
+        torch.add(self.pattern, self.rank, out=self.whole)
+        self.part.fill_(-1)
+        call()
+        result, pattern = self.whole, self.pattern
+        if self.op == "reduce_scatter":
+            result, pattern = self.part, pattern.chunk(self.ranks)[self.rank]
+        return torch.equal(result.sub_(sum(range(self.ranks))).div_(self.ranks), pattern)
+
+
+def seconds_per_call(call: Callable[[], object], calls: int, group: dist.ProcessGroup) -> float:
+    """The slowest rank's."""
+    dist.barrier(group)
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    seconds = torch.tensor((time.perf_counter() - start) / calls, dtype=torch.float64)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX, group)
+    return seconds.item()
+
+
+def measure(point: Point, groups: dict[str, dist.ProcessGroup], seconds: float) -> dict[str, float]:
+    """The median round of each backend. Rounds alternate between backends, so that drift hits all alike."""
+    callers = {backend: point.caller(group) for backend, group in groups.items()}
+
+    def check() -> None:
+        for backend, call in callers.items():
+            if not point.is_right(call):
+                sys.exit(f"rank {point.rank}: wrong {point.op} of {point.whole.nbytes} bytes with {backend}")
+
+    check()
+    times = {backend: [seconds_per_call(callers[backend], 1, group)] for backend, group in groups.items()}
+    for _ in range(ROUNDS):
+        for backend, group in groups.items():
+            calls = max(1, round(seconds / ROUNDS / times[backend][-1]))
+            times[backend].append(seconds_per_call(callers[backend], calls, group))
+    check()
+    return {backend: statistics.median(rounds[1:]) for backend, rounds in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backends", nargs="+", default=["mixccl", "gloo"])
+    parser.add_argument("--ops", nargs="+", choices=OPS, default=OPS)
+    parser.add_argument("--sizes", nargs="+", type=parse_bytes, required=True)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each backend at each point")
+    parser.add_argument("--json", type=Path, required=True, metavar="FILE")
+    args = parser.parse_args()
+
+    torch.set_num_threads(1)
+    dist.init_process_group(args.backends[0])
+    groups = {backend: dist.new_group(backend=backend) for backend in args.backends}
+    results = [
+        {"op": op, "bytes": size, "backend": backend, "microseconds": 1e6 * seconds}
+        for op in args.ops
+        for size in args.sizes
+        for backend, seconds in measure(Point(op, size), groups, args.seconds).items()
+    ]
+    dist.barrier()
+    if dist.get_rank() == 0:
+        args.json.write_text(json.dumps(results) + "\n")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
