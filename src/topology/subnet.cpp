@@ -22,14 +22,14 @@ bool in_subnet(const std::string& ip, const NicAddress& subnet) {
   return true;
 }
 
-std::string twin_address(const Machine& machine, const Nic& nic, const NicAddress& address) {
-  if (is_link_local(address.ip)) return {};
+bool has_twin(const Machine& machine, const Nic& nic, const NicAddress& address) {
+  if (is_link_local(address.ip)) return false;
   for (const Nic& other : machine.nics) {
     for (const NicAddress& theirs : other.addresses) {
-      if (other.name != nic.name && in_subnet(theirs.ip, address)) return theirs.ip;
+      if (other.name != nic.name && in_subnet(theirs.ip, address)) return true;
     }
   }
-  return {};
+  return false;
 }
 
 }  // namespace mixccl

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "transport/connect/steering.h"
 
 namespace mixccl {
 namespace {
@@ -150,6 +151,10 @@ bool Dial::wanted(const Route& route) const {
 
 void Dial::start(Attempt& attempt) {
   const Route& route = attempt.route;
+  // A confined socket is deaf to replies that the peer's ARP cache sends to a twin.
+  if (route.confined && route.to.family() == AF_INET && !std::exchange(announced_, true)) {
+    announce_twins(self_.machine);
+  }
   Dialling dialling = start_connect(route.to, route.confined ? route.local_nic : "", route.from);
   if (!dialling.socket)
     return setback(attempt, Failure::unreachable, dialling.error, errno_text(dialling.error));

@@ -66,6 +66,7 @@ class Dial {
   std::vector<Route> links_;
   Clock::time_point began_;
   bool on_network_ = false;  // the TCP routes have been planned
+  bool announced_ = false;
   bool finished_ = false;
 };
 

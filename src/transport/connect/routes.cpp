@@ -83,8 +83,7 @@ class Planner {
     for (const NicAddress& from : local.addresses) {
       for (const NicAddress& to : remote.addresses) {
         if (is_link_local(to.ip) || !in_subnet(to.ip, from)) continue;
-        const bool twins =
-            !twin_address(here_, local, from).empty() || !twin_address(there_, remote, to).empty();
+        const bool twins = has_twin(here_, local, from) || has_twin(there_, remote, to);
         if (twins || look_up_route(to.ip, from.ip).device != local.name) return true;
       }
     }

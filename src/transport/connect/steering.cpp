@@ -36,25 +36,6 @@ bool share_port(const Fd& socket, int on) {
   return setsockopt(socket.get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) == 0;
 }
 
-// Corrects the neighbours' ARP caches, which takes them up to two seconds. A gratuitous ARP needs a
-// privilege, but any request names its sender: so each NIC asks the wire for the address of its own twin.
-// Nobody answers that, and the datagram is never sent.
-void announce_twins(const Machine& machine) {
-  for (const Nic& nic : machine.nics) {
-    for (const NicAddress& own : nic.addresses) {
-      const std::string twin = twin_address(machine, nic, own);
-      if (twin.empty() || is_ipv6(twin)) continue;
-      const auto from = Address::numeric(own.ip, 0);
-      const auto to = Address::numeric(twin, kDiscardPort);
-      const Fd line(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-      if (from && to && bind_to_device(line.get(), nic.name) &&
-          bind(line.get(), from->data(), from->size()) == 0) {
-        sendto(line.get(), "", 0, 0, to->data(), to->size());
-      }
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<Fd> listen_on_shadowed_nics(const Fd& listener, const Machine& machine) {
@@ -77,6 +58,26 @@ std::vector<Fd> listen_on_shadowed_nics(const Fd& listener, const Machine& machi
   return listeners;
 }
 
+// A gratuitous ARP needs a privilege, but any request names its sender. So each NIC asks who has the
+// subnet's own number. No host does, so the kernel repeats the request past the second for which neighbours
+// cling to a new entry, and never sends the datagram.
+void announce_twins(const Machine& machine) {
+  for (const Nic& nic : machine.nics) {
+    for (const NicAddress& own : nic.addresses) {
+      const auto from = Address::numeric(own.ip, 0);
+      if (!from || is_ipv6(own.ip) || own.prefix < 1 || own.prefix > 30 || !has_twin(machine, nic, own))
+        continue;
+      sockaddr_in subnet{.sin_family = AF_INET, .sin_port = htons(kDiscardPort)};
+      inet_pton(AF_INET, own.ip.c_str(), &subnet.sin_addr);
+      subnet.sin_addr.s_addr &= htonl(~0U << (32 - own.prefix));
+      const Fd line(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+      if (bind_to_device(line.get(), nic.name) && bind(line.get(), from->data(), from->size()) == 0) {
+        sendto(line.get(), "", 0, MSG_DONTROUTE, reinterpret_cast<const sockaddr*>(&subnet), sizeof subnet);
+      }
+    }
+  }
+}
+
 bool steer(const Fd& socket, const Machine& machine, const std::string& nic_name) {
   const std::string own_ip = Address::of_socket(socket.get()).ip();
   for (const Nic& nic : machine.nics) {
@@ -84,7 +85,7 @@ bool steer(const Fd& socket, const Machine& machine, const std::string& nic_name
       // A link-local connection is tied to its interface already.
       if (nic.name != nic_name || own.ip != own_ip || is_link_local(own.ip)) continue;
       const std::string arrival = arrival_device(socket.get());
-      if (!twin_address(machine, nic, own).empty()) {
+      if (has_twin(machine, nic, own)) {
         if (arrival.empty() || arrival == nic.name) return true;
         announce_twins(machine);
         return !is_shadowed(nic, own);
