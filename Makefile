@@ -1,0 +1,88 @@
+# Each target installs what it needs. docs/building.md describes them all.
+
+BUILD_DIR ?= build
+JOBS ?= 2
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+
+override BUILD_DIR := $(abspath $(BUILD_DIR))
+VENV := $(or $(MIXCCL_CACHE_DIR),$(HOME)/.cache/mixccl)/venv
+export BUILD_DIR JOBS
+
+# Relative paths let every checkout use what the others have compiled.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+# The build directory lays out the Python package, so the shared environment never holds a copy of it.
+IN_VENV := env PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(BUILD_DIR)/python"
+CONFIGURE = cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v ccache)"
+
+.NOTPARALLEL:
+.PHONY: all configure backend demo test test-full test-sample bench lint format tidy sanitize clean
+
+all: configure
+	ninja -C "$(BUILD_DIR)" -j$(JOBS) mixccl mixccl_cli
+
+configure:
+	@scripts/setup.sh build
+	$(CONFIGURE) -B "$(BUILD_DIR)" -DMIXCCL_BUILD_TESTS=ON $(CMAKE_FLAGS)
+
+# Ahead of its first use, so that no timeout or measurement includes the compiler.
+backend: all
+	@scripts/setup.sh python
+	$(IN_VENV) python -m mixccl build-torch --output "$(dir $(VENV))"
+
+demo: backend
+	$(IN_VENV) python examples/demo.py $(if $(TEXT),"$(TEXT)")
+
+test: backend
+	@scripts/setup.sh network mpi oldest
+	ninja -C "$(BUILD_DIR)" -j$(JOBS)
+	scripts/run_ctest.sh "$(BUILD_DIR)"
+	$(IN_VENV) python -m pytest $(PYTEST_FLAGS)
+
+test-full:
+	FULL_TESTS=1 $(MAKE) test
+
+# A few of the slow tests, which differ from commit to commit.
+test-sample: backend
+	@scripts/setup.sh network mpi oldest
+	FULL_TESTS=1 $(IN_VENV) python scripts/sample_slow_tests.py
+
+bench: backend
+	@scripts/setup.sh network mpi
+	$(IN_VENV) python bench/c_api.py
+	$(IN_VENV) python bench/pytorch.py
+	$(IN_VENV) python bench/network.py
+
+lint:
+	@scripts/setup.sh lint python
+	clang-format --dry-run -Werror $$(scripts/sources.sh)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	$(MAKE) tidy
+
+format:
+	@scripts/setup.sh lint python
+	clang-format -i $$(scripts/sources.sh)
+	$(VENV)/bin/ruff format
+
+tidy: all
+	@scripts/setup.sh lint python mpi
+	$(IN_VENV) python scripts/tidy.py --jobs $(JOBS) "$(BUILD_DIR)"
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address: SANITIZERS := address,undefined
+sanitize-thread: SANITIZERS := thread
+.PHONY: sanitize-address sanitize-thread
+sanitize-address sanitize-thread:
+	@scripts/setup.sh build network
+	$(CONFIGURE) -B "$(BUILD_DIR)/$@" -DMIXCCL_BUILD_TESTS=ON -DMIXCCL_SANITIZE=$(SANITIZERS) \
+	  -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE="-O1 -g1" -DCMAKE_CXX_FLAGS_SANITIZE="-O1 -g1"
+	ninja -C "$(BUILD_DIR)/$@" -j$(JOBS) tests/all
+	scripts/run_ctest.sh "$(BUILD_DIR)/$@"
+
+clean:
+	if [ -f "$(BUILD_DIR)/CMakeCache.txt" ]; then rm -r "$(BUILD_DIR)"; fi

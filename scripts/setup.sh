@@ -1,0 +1,139 @@
+#!/usr/bin/env bash
+# Installs what is missing, and returns at once if nothing is. Everything but system packages goes into
+# ${MIXCCL_CACHE_DIR:-~/.cache/mixccl}, which all checkouts share; mixccl itself is never installed there.
+#
+#   scripts/setup.sh PART...
+#
+#   build    the compiler, CMake and the libraries
+#   python   the virtual environment, with the torch that $PYTHON has or else with PyPI's
+#   network  the tools of the test hosts
+#   lint     clang-format and clang-tidy
+#   mpi      Open MPI and MPICH, from conda-forge
+#   oldest   the oldest supported torch, from conda-forge
+set -euo pipefail
+
+cache=${MIXCCL_CACHE_DIR:-$HOME/.cache/mixccl}
+python=${PYTHON:-python3}
+
+say() { echo "setup: $*" >&2; }
+
+as_root() {
+  if [[ $EUID == 0 ]]; then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    say "there is no sudo; run this as root: $*"
+    return 1
+  fi
+}
+
+# A package that this release lacks is left out: CMake fetches the libraries among those.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "this system has no apt, so it must already have the like of: $*"
+    return
+  fi
+  local package missing=() offered=()
+  for package; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]] &&
+      ! grep -qsxF "$package" "$cache/not-in-apt"; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  local lists_are_fresh=true
+  # One broken third-party repository fails the update, and need not stop us.
+  as_root apt-get update -qq || lists_are_fresh=false
+  for package in "${missing[@]}"; do
+    if [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]]; then
+      offered+=("$package")
+    else
+      say "apt does not offer $package"
+      if $lists_are_fresh; then echo "$package" >>"$cache/not-in-apt"; fi
+    fi
+  done
+  ((${#offered[@]} > 0)) || return 0
+  say "installing ${offered[*]}"
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=600 "${offered[@]}"
+}
+
+# The directory from which $1 would import torch, or nothing.
+torch_site() {
+  "$1" -c 'import importlib.util as u, pathlib
+spec = u.find_spec("torch")
+if spec and spec.origin: print(pathlib.Path(spec.origin).parents[1])'
+}
+
+# Prints those of the distributions that $1 lacks.
+lacking() {
+  "$1" -c 'import importlib.metadata as m, sys
+print(*(name for name in sys.argv[1:] if not any(m.distributions(name=name))))' "${@:2}"
+}
+
+set_up_python() {
+  local venv=$cache/venv site missing
+  install_packages python3 python3-dev python3-venv
+  if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+    say "making $venv"
+    "$python" -m venv "$venv"
+  fi
+  if [[ -z $(torch_site "$venv/bin/python") ]]; then
+    site=$(torch_site "$python")
+    # Unlike --system-site-packages, this also reaches into another virtual environment.
+    if [[ -n $site && -d $venv/lib/$("$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])') ]]; then
+      say "reusing the torch in $site"
+      echo "$site" >"$("$venv/bin/python" -c 'import site; print(site.getsitepackages()[0])')/torch-site.pth"
+    fi
+  fi
+  missing=$(lacking "$venv/bin/python" torch numpy pytest hypothesis ruff mypy build scikit-build-core)
+  [[ -n $missing ]] || return 0
+  say "installing $missing into $venv"
+  read -ra missing <<<"$missing"
+  "$venv/bin/python" -m pip install --disable-pip-version-check --progress-bar off "${missing[@]}"
+}
+
+# conda_environment NAME PROGRAM PACKAGE...
+conda_environment() {
+  local prefix=$cache/$1 tool
+  [[ -x $prefix/bin/$2 && ! -e $prefix.unfinished ]] && return
+  if ! tool=$(command -v micromamba || command -v mamba || command -v conda); then
+    say "leaving out $1 and what needs it: there is no micromamba, mamba or conda"
+    return
+  fi
+  say "installing ${*:3} into $prefix"
+  mkdir -p "$(dirname "$prefix")"
+  touch "$prefix.unfinished"
+  rm -rf "$prefix"
+  "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "${@:3}"
+  rm "$prefix.unfinished"
+}
+
+set_up() {
+  case $1 in
+    build)
+      install_packages ca-certificates ccache cmake g++ git make ninja-build pkg-config \
+        libcli11-dev libfmt-dev libhwloc-dev libhwy-dev libsodium-dev libtomlplusplus-dev nlohmann-json3-dev \
+        libgmock-dev libgtest-dev librapidcheck-dev
+      ;;
+    python) set_up_python ;;
+    network) install_packages ethtool iproute2 nftables strace ;;
+    lint) install_packages clang-format clang-tidy ;;
+    mpi)
+      conda_environment mpi/openmpi mpirun openmpi ucc
+      conda_environment mpi/mpich mpirun mpich
+      ;;
+    oldest) conda_environment torch-2.8 python python=3.11 pytorch-cpu=2.8 numpy ;;
+    *)
+      say "unknown part \"$1\"; known: build, python, network, lint, mpi, oldest"
+      return 2
+      ;;
+  esac
+}
+
+mkdir -p "$cache"
+exec {lock}>"$cache/setup.lock"
+flock "$lock"
+for part; do set_up "$part"; done
