@@ -1,0 +1,137 @@
+// Making, splitting and ending communicators.
+#include "api/boundary.h"
+#include "base/text.h"
+
+using namespace mixccl;
+
+namespace {
+
+Milliseconds timeout_of(std::int64_t milliseconds, std::string_view name) {
+  if (milliseconds <= 0) fail(MIXCCL_INVALID_ARGUMENT, "{} is {}; it must be positive", name, milliseconds);
+  return std::min(Milliseconds(milliseconds), kForever);
+}
+
+Options configure(Options options, const mixccl_config_t* given) {
+  const auto config =
+      read_sized<mixccl_config_t>(given, MIXCCL_CONFIG_INIT, offsetof(mixccl_config_t, timeout_ms), "config");
+  if (config.name != nullptr) options.name = config.name;
+  if (config.timeout_ms != 0) options.settings.timeout = timeout_of(config.timeout_ms, "config.timeout_ms");
+  if (config.algorithm != nullptr) options.settings.algorithm = lower(config.algorithm);
+  if (config.reproducible < -1 || config.reproducible > 1) {
+    fail(MIXCCL_INVALID_ARGUMENT, "config.reproducible is {}; expected -1, 0 or 1", config.reproducible);
+  }
+  if (config.reproducible != -1) options.settings.reproducible = config.reproducible == 1;
+  options.private_engine = config.private_engine != 0;
+  if (config.interrupted != nullptr) {
+    options.interrupted = [ask = config.interrupted, context = config.interrupted_context] {
+      return ask(context) != 0;
+    };
+  }
+  try {
+    if (!options.settings.algorithm.empty()) check_algorithm_name(options.settings.algorithm);
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", config.algorithm != nullptr ? "config.algorithm" : "MIXCCL_ALGORITHM",
+         error.what());
+  }
+  return options;
+}
+
+void check_rank(int rank, int ranks) {
+  if (ranks < 1) fail(MIXCCL_INVALID_ARGUMENT, "ranks is {}; it must be at least 1", ranks);
+  if (rank < 0 || rank >= ranks)
+    fail(MIXCCL_INVALID_ARGUMENT, "rank is {}; expected 0 to {}", rank, ranks - 1);
+}
+
+mixccl_comm_t handle_of(std::unique_ptr<Communicator> communicator) {
+  return reinterpret_cast<mixccl_comm_t>(communicator.release());
+}
+
+mixccl_comm_t join(const mixccl_config_t* config, const Communicator::Meet& meet) {
+  return handle_of(Communicator::join(configure({Settings::from_environment()}, config), meet));
+}
+
+}  // namespace
+
+mixccl_result_t mixccl_get_unique_id(mixccl_unique_id_t* id) {
+  return guarded(__func__, [&] {
+    mixccl_unique_id_t& result = required(id, "id");
+    result = make_unique_id(Settings::from_environment());
+  });
+}
+
+mixccl_result_t mixccl_comm_init_rank(mixccl_comm_t* comm, int ranks, const mixccl_unique_id_t* id, int rank,
+                                      const mixccl_config_t* config) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    required(id, "id");
+    check_rank(rank, ranks);
+    *comm = join(config, [&](const Settings& settings, const Patience& patience) {
+      return meet_by_id(*id, rank, ranks, settings, patience);
+    });
+  });
+}
+
+mixccl_result_t mixccl_comm_init_store(mixccl_comm_t* comm, int ranks, const mixccl_store_t* store, int rank,
+                                       const mixccl_config_t* config) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    required(store, "store");
+    check_rank(rank, ranks);
+    *comm = join(config, [&](const Settings& settings, const Patience& patience) {
+      return meet_in_store(*store, rank, ranks, settings, patience);
+    });
+  });
+}
+
+mixccl_result_t mixccl_comm_init_env(mixccl_comm_t* comm, const mixccl_config_t* config) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    *comm = join(config, meet_by_launcher);
+  });
+}
+
+mixccl_result_t mixccl_comm_split(mixccl_comm_t parent, int color, int key, mixccl_comm_t* comm,
+                                  const mixccl_config_t* config) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    Communicator& communicator = required(reinterpret_cast<Communicator*>(parent), "parent");
+    if (color < MIXCCL_NO_COLOR) {
+      fail(MIXCCL_INVALID_ARGUMENT, "color is {}; expected MIXCCL_NO_COLOR, or 0 or more", color);
+    }
+    Options options = communicator.options();
+    options.name += fmt::format("/{}", color);
+    options = configure(std::move(options), config);
+    if (options.private_engine && !communicator.options().private_engine) {
+      fail(MIXCCL_UNSUPPORTED, "config.private_engine is set, but a split shares its parent's engine");
+    }
+    options.private_engine = communicator.options().private_engine;
+    *comm = handle_of(communicator.split(color, key, std::move(options)));
+  });
+}
+
+mixccl_result_t mixccl_comm_abort(mixccl_comm_t comm) {
+  return guarded(__func__, [&] { communicator_of(comm).abort(); });
+}
+
+mixccl_result_t mixccl_comm_destroy(mixccl_comm_t comm) {
+  return guarded(__func__, [&] { delete &communicator_of(comm); });
+}
+
+mixccl_result_t mixccl_comm_rank(mixccl_comm_t comm, int* rank) {
+  return guarded(__func__, [&] { required(rank, "rank") = communicator_of(comm).rank(); });
+}
+
+mixccl_result_t mixccl_comm_size(mixccl_comm_t comm, int* ranks) {
+  return guarded(__func__, [&] { required(ranks, "ranks") = communicator_of(comm).size(); });
+}
+
+mixccl_result_t mixccl_comm_set_timeout(mixccl_comm_t comm, int64_t timeout_ms) {
+  return guarded(__func__, [&] { communicator_of(comm).set_timeout(timeout_of(timeout_ms, "timeout_ms")); });
+}
+
+mixccl_result_t mixccl_comm_error(mixccl_comm_t comm) {
+  return guarded(__func__, [&] {
+    const Status status = communicator_of(comm).failure();
+    if (!status.ok()) throw Error(status.code, status.message);
+  });
+}

@@ -1,0 +1,176 @@
+#include "engine/core.h"
+
+#include <algorithm>
+
+namespace mixccl {
+
+Core::Core(const Settings& settings)
+    : switchboard_(settings, [this] {
+        request_chores();
+        poller_.wake();
+      }) {}
+
+std::uint32_t Core::reserve(const JobKey& key) {
+  // Keys stay admitted: a peer may dial with one communicator's key for a connection that another will need.
+  switchboard_.admit(key);
+  seats_.try_emplace(++handles_);
+  return handles_;
+}
+
+Context& Core::open(std::uint32_t handle, Membership membership) {
+  for (Member& member : membership.members) member.remote = remote_of(member.endpoint.id);
+  Seat& seat = seats_.at(handle);
+  const std::vector<Premature> premature = std::exchange(seat.premature, {});
+  for (const Premature& message : premature) {
+    // A rank that has already done its part and exited is known only by what it sent.
+    for (Member& member : membership.members) {
+      if (message.from->lost() && member.endpoint.id == message.from->id()) member.remote = message.from;
+    }
+  }
+  seat.context = std::make_unique<Context>(std::move(membership), handle, switchboard_, scratch_, ledger_);
+  for (const Premature& message : premature) seat.context->deliver(*message.from, message.fragment);
+  for (const Premature& message : premature) {
+    if (message.from->lost()) seat.context->review(*message.from);
+  }
+  return *seat.context;
+}
+
+void Core::remove(std::uint32_t handle) {
+  Seat& seat = seats_.at(handle);
+  if (seat.context != nullptr) seat.context->say_farewell();
+  for (const Premature& message : seat.premature) turn_away(*message.from, message.fragment);
+  std::erase(busy_, seat.context.get());
+  latest_seat_ = {0, nullptr};
+  seats_.erase(handle);
+  std::erase_if(remotes_, [](const auto& entry) {
+    return entry.second.use_count() == 1 && !entry.second->connected();
+  });
+}
+
+Core::Seat* Core::seat_of(std::uint32_t handle) {
+  if (latest_seat_.first != handle) {
+    const auto found = seats_.find(handle);
+    if (found == seats_.end()) return nullptr;
+    latest_seat_ = {handle, &found->second};
+  }
+  return latest_seat_.second;
+}
+
+const std::shared_ptr<Remote>& Core::remote_of(const EndpointId& id) {
+  std::shared_ptr<Remote>& remote = remotes_[id];
+  if (remote == nullptr) remote = std::make_shared<Remote>(id, static_cast<Router&>(*this));
+  return remote;
+}
+
+Landing Core::landing(Remote& from, const Fragment& fragment) {
+  const Seat* seat = seat_of(fragment.header.to);
+  return seat != nullptr && seat->context != nullptr ? seat->context->landing(from, fragment) : Landing();
+}
+
+void Core::deliver(Remote& from, const Fragment& fragment) {
+  Seat* seat = seat_of(fragment.header.to);
+  if (seat == nullptr) {
+    turn_away(from, fragment);
+  } else if (seat->context != nullptr) {
+    seat->context->deliver(from, fragment);
+  } else {
+    Premature message{from.shared_from_this(), fragment};
+    if (from.evict(message.fragment, message.copy)) {
+      seat->premature.push_back(std::move(message));
+    } else {
+      from.dispose(message.fragment);  // its sender has failed, and says so
+    }
+  }
+}
+
+void Core::turn_away(Remote& from, const Fragment& fragment) {
+  const Header& header = fragment.header;
+  from.dispose(fragment);
+  // Whoever else had been in touch has had its farewell.
+  if (static_cast<Kind>(header.kind) != Kind::greeting) return;
+  from.send({.kind = static_cast<std::uint8_t>(Kind::farewell), .to = header.from, .from = header.to});
+}
+
+void Core::lost(Remote& remote) {
+  lost_.push_back(remote.shared_from_this());
+  review(remote);
+}
+
+void Core::review(const Remote& remote) {
+  for (auto& [handle, seat] : seats_) {
+    if (seat.context != nullptr) seat.context->review(remote);
+  }
+}
+
+void Core::bury_lost() {
+  evict();
+  for (const std::shared_ptr<Remote>& remote : std::exchange(lost_, {})) {
+    remote->disconnect();
+    std::erase(connected_, remote.get());
+    remotes_.erase(remote->id());
+    switchboard_.forget(remote->id());
+  }
+}
+
+bool Core::take_connections() {
+  std::vector<Connection> connections = switchboard_.take();
+  for (Connection& connection : connections) {
+    const std::shared_ptr<Remote> remote = remote_of(connection.peer);
+    if (remote->lost()) continue;
+    remote->attach(std::move(connection), remote->id() == endpoint().id, poller_);
+    if (std::ranges::count(connected_, remote.get()) == 0) connected_.push_back(remote.get());
+    review(*remote);
+  }
+  return !connections.empty();
+}
+
+bool Core::crowded() const {
+  return std::ranges::any_of(busy_, [](const Context* context) { return context->crowded(); });
+}
+
+bool Core::progress() {
+  bool moved = chores_due_.load(std::memory_order_relaxed) && do_chores();
+  for (Remote* remote : connected_) moved |= remote->poll();
+  if (std::ranges::any_of(busy_, [](const Context* context) { return context->networked(); })) {
+    moved |= poller_.dispatch();
+  }
+  for (Context* context : busy_) moved |= context->advance();
+  std::erase_if(busy_, [](const Context* context) { return context->idle(); });
+  if (!lost_.empty()) bury_lost();
+  return moved;
+}
+
+bool Core::do_chores() {
+  constexpr Milliseconds kTick{10};
+  chores_due_.store(false);
+  bool moved = take_connections();
+  moved |= poller_.dispatch();
+  if (const Clock::time_point now = Clock::now(); now - last_tick_ >= kTick) {
+    last_tick_ = now;
+    for (Remote* remote : connected_) remote->tick();
+    for (Context* context : busy_) {
+      context->check_age(now);
+      moved |= context->idle();
+    }
+  }
+  return moved;
+}
+
+void Core::evict() {
+  for (auto& [handle, seat] : seats_) {
+    if (seat.context != nullptr) seat.context->evict();
+  }
+}
+
+void Core::arm(bool on) {
+  for (Remote* remote : connected_) remote->arm(on);
+}
+
+bool Core::prepare_sleep() {
+  const bool moved = do_chores();
+  evict();
+  arm(true);
+  return !progress() && !moved;
+}
+
+}  // namespace mixccl

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "base/settings.h"
+#include "engine/context.h"
+
+namespace mixccl {
+
+// An engine's ranks and connections, and one round of work on them. It knows no threads: all calls but those
+// marked are under the engine's lock.
+class Core final : Router {
+ public:
+  explicit Core(const Settings& settings);
+
+  // Any thread.
+  const Endpoint& endpoint() const { return switchboard_.endpoint(); }
+  Poller& poller() { return poller_; }
+  void request_chores() { chores_due_.store(true, std::memory_order_relaxed); }
+
+  Ledger& ledger() { return ledger_; }
+
+  // A handle exists before its communicator does, since faster ranks may already send to it.
+  std::uint32_t reserve(const JobKey& key);
+  Context& open(std::uint32_t handle, Membership membership);
+  void remove(std::uint32_t handle);
+
+  template <class AnyRequest>
+  void submit(Context& context, AnyRequest& request) {
+    request.context = &context;
+    context.submit(request);
+    context.advance();
+    if (!context.idle() && std::find(busy_.begin(), busy_.end(), &context) == busy_.end())
+      busy_.push_back(&context);
+  }
+  bool busy() const { return !busy_.empty(); }
+  bool crowded() const;
+
+  // True if anything moved. It makes no system call while all pending calls are on shared memory.
+  bool progress();
+  // Looks at sockets, new connections and clocks.
+  bool do_chores();
+  // Ends loans and arms the channels. False if there is work after all.
+  bool prepare_sleep();
+  void arm(bool on);
+  void evict();
+
+ private:
+  struct Premature {
+    std::shared_ptr<Remote> from;
+    Fragment fragment;
+    std::vector<std::byte> copy;
+  };
+  struct Seat {
+    std::unique_ptr<Context> context;  // null until it is opened
+    std::vector<Premature> premature;
+  };
+
+  Landing landing(Remote& from, const Fragment& fragment) override;
+  void deliver(Remote& from, const Fragment& fragment) override;
+  void lost(Remote& remote) override;
+
+  // Answers a message to a communicator that no longer exists.
+  static void turn_away(Remote& from, const Fragment& fragment);
+  Seat* seat_of(std::uint32_t handle);
+  const std::shared_ptr<Remote>& remote_of(const EndpointId& id);
+  bool take_connections();
+  void bury_lost();
+  void review(const Remote& remote);
+
+  Poller poller_;
+  std::atomic<bool> chores_due_{false};
+  Ledger ledger_;
+  ScratchPool scratch_;
+  std::map<EndpointId, std::shared_ptr<Remote>> remotes_;
+  std::vector<Remote*> connected_;
+  std::vector<std::shared_ptr<Remote>> lost_;  // their channels may still be on the stack
+  std::unordered_map<std::uint32_t, Seat> seats_;
+  std::pair<std::uint32_t, Seat*> latest_seat_{0, nullptr};
+  std::uint32_t handles_ = 0;
+  std::vector<Context*> busy_;
+  Clock::time_point last_tick_;
+  Switchboard switchboard_;  // last: its thread uses the members above
+};
+
+}  // namespace mixccl

@@ -1,0 +1,352 @@
+#include "engine/engine.h"
+
+#include <sched.h>
+
+#include "base/thread.h"
+
+namespace mixccl {
+namespace {
+
+using std::chrono::microseconds;
+
+// Waking a sleeper costs both ends some tens of microseconds, so shorter waits are cheaper awake. The
+// engine's own thread competes with the application for a core, and gives up sooner.
+constexpr microseconds kCallerSpin{300};
+constexpr microseconds kBackgroundSpin{50};
+constexpr int kRoundsPerLook = 64;  // between looks at the clock
+constexpr Milliseconds kNap{10};
+constexpr Milliseconds kIdleSleep{1000};
+// How long leaving waits for peers that do not take in what they were sent.
+constexpr Milliseconds kFlushLimit{1000};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// For a counter that only the lock's holder writes.
+template <class T>
+void add(std::atomic<T>& counter, int amount) {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+// Holds the engine's lock. Letting go wakes whoever must now look, and runs the callbacks that are due.
+class Engine::Hold {
+ public:
+  explicit Hold(Engine& engine) : engine_(engine), lock_(engine.mutex_, std::defer_lock) { take(); }
+  ~Hold() {
+    if (lock_) let_go();
+  }
+
+  explicit operator bool() const { return lock_.owns_lock(); }
+  std::unique_lock<std::mutex>& lock() { return lock_; }
+  // Something happened that a sleeper may be waiting for, or would have been woken by.
+  void note_change() { changed_ = true; }
+
+  void take() {
+    if (lock_.try_lock()) return;
+    ++engine_.contenders_;
+    lock_.lock();
+    --engine_.contenders_;
+  }
+
+  // A mutex is not fair: a holder that spins would win it back before a sleeping contender has woken.
+  void take_after_others() {
+    while (engine_.contenders_.load(std::memory_order_relaxed) != 0) sched_yield();
+    take();
+  }
+
+  void tell_sleepers() {
+    if (std::exchange(changed_, false) && engine_.polling_ && !std::exchange(engine_.kicked_, true)) {
+      engine_.core_.poller().wake();
+    }
+  }
+
+  void let_go() {
+    Engine& engine = engine_;
+    tell_sleepers();
+    const bool orphaned =
+        engine.core_.busy() && !engine.background_ && engine.waiters_.load(std::memory_order_relaxed) == 0;
+    Ledger& ledger = engine.core_.ledger();
+    const auto finished =
+        ledger.has_finished() ? ledger.take_finished() : std::vector<std::shared_ptr<Request>>();
+    lock_.unlock();
+    if (orphaned) engine.ring();
+    for (const std::shared_ptr<Request>& request : finished) Ledger::run_callbacks(*request);
+  }
+
+ private:
+  Engine& engine_;
+  std::unique_lock<std::mutex> lock_;
+  bool changed_ = false;
+};
+
+Engine::Engine(const Settings& settings) : core_(settings) {}
+
+std::shared_ptr<Engine> Engine::make(const Settings& settings) {
+  const auto destroy = [](Engine* engine) {
+    if (engine->inherited()) return;
+    if (engine->thread_.get_id() != std::this_thread::get_id()) {
+      delete engine;
+    } else {  // a callback has destroyed the last communicator
+      start_thread("mixccl-end", [engine] { delete engine; }).detach();
+    }
+  };
+  std::shared_ptr<Engine> engine(new Engine(settings), destroy);
+  const Hold hold(*engine);
+  engine->thread_ = start_thread("mixccl-engine", [raw = engine.get()] { raw->serve(); });
+  return engine;
+}
+
+std::shared_ptr<Engine> Engine::shared(const Settings& settings) {
+  struct Engines {
+    unsigned generation = fork_generation();
+    std::mutex mutex;
+    std::map<std::string, std::weak_ptr<Engine>> by_settings;
+  };
+  // Never destroyed, since a program may exit with its communicators alive. The child of a fork starts
+  // afresh, as the mutex may have been held at that moment.
+  static std::atomic<Engines*> current{nullptr};
+  Engines* engines = current.load();
+  if (engines == nullptr || engines->generation != fork_generation()) {
+    auto fresh = std::make_unique<Engines>();
+    if (current.compare_exchange_strong(engines, fresh.get())) engines = fresh.release();
+  }
+  const std::lock_guard lock(engines->mutex);
+  std::weak_ptr<Engine>& known =
+      engines->by_settings[fmt::format("{} {} {} {} {}", settings.tcp_only, settings.interfaces,
+                                       settings.ports.first, settings.ports.last, settings.shared_dir)];
+  std::shared_ptr<Engine> engine = known.lock();
+  if (engine == nullptr) known = engine = make(settings);
+  return engine;
+}
+
+Engine::~Engine() {
+  stopping_ = true;
+  ring();
+  core_.poller().wake();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Engine::with_lock(const std::function<void()>& work) {
+  Hold hold(*this);
+  hold.note_change();
+  work();
+}
+
+std::uint32_t Engine::reserve(const JobKey& key) {
+  const Hold hold(*this);
+  return core_.reserve(key);
+}
+
+Context& Engine::open(std::uint32_t handle, Membership membership) {
+  Hold hold(*this);
+  hold.note_change();
+  return core_.open(handle, std::move(membership));
+}
+
+void Engine::close(std::uint32_t handle, Context* context, WaitLimit limit) {
+  Hold hold(*this);
+  hold.note_change();
+  if (context != nullptr) {
+    context->cancel_unmatched_receives();
+    if (drive(
+            hold, [&] { return context->idle(); }, limit) != Waited::done) {
+      context->fail({MIXCCL_INTERRUPTED, "interrupted"});
+    }
+    drive(hold, [&] { return context->flushed(); }, {kFlushLimit});
+  }
+  core_.remove(handle);
+  hold.note_change();
+}
+
+template <class AnyRequest>
+void Engine::run(Context& context, AnyRequest& request, WaitLimit limit) {
+  Hold hold(*this);
+  hold.note_change();
+  add(visits_, 1);
+  core_.submit(context, request);
+  try {
+    if (drive(
+            hold, [&] { return request.done(); }, limit) == Waited::done)
+      return;
+    context.fail({MIXCCL_INTERRUPTED, "interrupted"});
+  } catch (const std::exception&) {
+    // The request is on the caller's stack, and must not stay queued.
+    if (!hold) hold.take();
+    context.fail(current_exception_status());
+  }
+  hold.note_change();
+}
+
+template <class AnyRequest>
+void Engine::start(Context& context, const std::shared_ptr<AnyRequest>& request) {
+  Hold hold(*this);
+  hold.note_change();
+  add(visits_, 1);
+  Ledger::keep_alive(request);
+  core_.submit(context, *request);
+}
+
+template void Engine::run(Context&, CollectiveRequest&, WaitLimit);
+template void Engine::run(Context&, MessageRequest&, WaitLimit);
+template void Engine::start(Context&, const std::shared_ptr<CollectiveRequest>&);
+template void Engine::start(Context&, const std::shared_ptr<MessageRequest>&);
+
+Waited Engine::wait(const Request& request, WaitLimit limit) {
+  Hold hold(*this);
+  add(visits_, 1);
+  return drive(
+      hold, [&] { return request.done(); }, limit);
+}
+
+void Engine::interrupt(const Request& request) {
+  with_lock([&] {
+    if (!request.done()) request.context->fail({MIXCCL_INTERRUPTED, "interrupted"});
+  });
+}
+
+void Engine::notify(Request& request, Request::Callback callback) {
+  {
+    const Hold hold(*this);
+    if (!request.done()) return Ledger::add_callback(request, std::move(callback));
+  }
+  callback(request.status());
+}
+
+// Entered and left with the lock held.
+template <class Done>
+Waited Engine::drive(Hold& hold, Done done, WaitLimit limit, bool background) {
+  struct Presence {
+    std::atomic<int>& waiters;
+    int count;
+    ~Presence() { add(waiters, -count); }
+  } const presence{waiters_, background ? 0 : 1};
+  add(waiters_, presence.count);
+
+  Clock::time_point began;
+  Clock::time_point last_moved;
+  Clock::time_point last_asked;
+  for (;;) {
+    const bool polite = background || core_.crowded();
+    bool moved = false;
+    for (int round = 0; round < kRoundsPerLook; ++round) {
+      if (done()) return Waited::done;
+      if (core_.progress()) {
+        moved = true;
+        hold.note_change();
+      } else if (polite || limit.time.count() == 0) {
+        break;
+      } else {
+        relax();
+      }
+      if (core_.ledger().has_finished() || contenders_.load(std::memory_order_relaxed) != 0) break;
+    }
+    if (done()) return Waited::done;
+
+    const Clock::time_point now = Clock::now();
+    if (began == Clock::time_point()) began = last_moved = last_asked = now;
+    if (moved) last_moved = now;
+    if (now - began >= limit.time) return Waited::out_of_time;
+    const bool ask = limit.interrupted != nullptr && now - last_asked >= kWaitSlice / 2;
+    if (!ask && now - last_moved >= (background ? kBackgroundSpin : kCallerSpin)) {
+      const auto left = std::chrono::ceil<Milliseconds>(began + limit.time - now);
+      if (sleep(hold, done, std::min(kWaitSlice, left))) continue;
+      last_moved = now;
+    }
+    hold.let_go();
+    if (ask) last_asked = now;
+    const bool interrupted = ask && (*limit.interrupted)();
+    if (polite) sched_yield();
+    hold.take_after_others();
+    if (interrupted && !done()) return Waited::interrupted;
+  }
+}
+
+// False if there was work instead.
+template <class Done>
+bool Engine::sleep(Hold& hold, Done done, Milliseconds limit) {
+  if (!core_.prepare_sleep() || done() || core_.ledger().has_finished()) {
+    hold.note_change();
+    if (!polling_) core_.arm(false);
+    return false;
+  }
+  hold.tell_sleepers();
+  if (polling_) {
+    woken_.wait_for(hold.lock(), limit);
+  } else {
+    polling_ = true;
+    hold.lock().unlock();
+    core_.poller().wait(limit);
+    hold.take();
+    polling_ = kicked_ = false;
+    core_.arm(false);
+    core_.request_chores();
+    woken_.notify_all();
+  }
+  return true;
+}
+
+void Engine::ring() {
+  {
+    const std::lock_guard lock(bell_mutex_);
+    rung_ = true;
+  }
+  bell_.notify_one();
+}
+
+// Whether the bell rang.
+bool Engine::nap(Milliseconds time) {
+  std::unique_lock lock(bell_mutex_);
+  bell_.wait_for(lock, time, [&] { return rung_; });
+  return std::exchange(rung_, false);
+}
+
+void Engine::serve() {
+  std::uint64_t seen = 0;
+  Milliseconds nap_time = kNap;
+  while (!stopping_) {
+    const bool rung = nap(nap_time);
+    const std::uint64_t visits = visits_.load(std::memory_order_relaxed);
+    const bool quiet = std::exchange(seen, visits) == visits;
+    const bool attended = waiters_.load(std::memory_order_relaxed) != 0;
+    nap_time = attended && quiet ? std::min(nap_time * 2, kWaitSlice) : kNap;
+    if (!rung) core_.request_chores();
+    if (attended) continue;  // the last waiter to leave rings if calls are still pending
+    try {
+      attend(quiet);
+    } catch (const std::exception& error) {
+      warn_once("engine", fmt::format("the engine's thread met an error: {}", error.what()));
+    }
+  }
+}
+
+// Works while no caller does: until nothing is pending, or, after a quiet spell, until a caller comes back.
+void Engine::attend(bool quiet) {
+  Hold hold(*this);
+  const std::uint64_t visits = visits_;
+  const auto relieved = [&] { return stopping_ || waiters_ != 0 || !core_.busy(); };
+  const auto visited = [&] { return stopping_ || visits_ != visits || waiters_ != 0; };
+  const auto work = [&] {
+    background_ = true;
+    drive(hold, relieved, {}, true);
+    background_ = false;
+  };
+  while (!visited() && core_.progress() && contenders_ == 0 && !core_.ledger().has_finished())
+    hold.note_change();
+  work();
+  if (!quiet) return core_.evict();
+  while (!visited() && !core_.busy()) {
+    sleep(hold, visited, kIdleSleep);
+    hold.let_go();
+    hold.take_after_others();
+  }
+  work();
+}
+
+}  // namespace mixccl

@@ -1,0 +1,63 @@
+#include "engine/fingerprint.h"
+
+#include <fmt/core.h>
+
+namespace mixccl {
+
+Fingerprint fingerprint_of(const Call& call) {
+  const CollectiveInfo& collective = info(call.collective);
+  Fingerprint result{.bytes = call.bytes,
+                     .detail = collective.rooted ? static_cast<std::uint32_t>(call.root) : 0,
+                     .collective = static_cast<std::uint8_t>(call.collective),
+                     .dtype = static_cast<std::uint8_t>(call.dtype),
+                     .op = static_cast<std::uint8_t>(collective.reduces ? call.op : 0),
+                     .uneven = call.uneven()};
+  // No rank knows all sizes of an uneven all-to-all; there each message's own size is checked.
+  if (call.uneven() && call.collective != Collective::all_to_all) {
+    std::uint64_t hash = 0;
+    for (const Extent& part : collective.input_by_rank ? call.input_parts : call.output_parts) {
+      result.bytes += part.bytes;
+      hash = (hash ^ (hash >> 29) ^ (part.bytes + 1)) * 0x9e3779b97f4a7c15;
+    }
+    result.detail = hash >> 32;
+  }
+  return result;
+}
+
+bool copies_alike(std::uint8_t dtype, std::uint8_t other) {
+  const auto float8 = [](std::uint8_t type) { return is_valid(DType(type)) && is_float8(DType(type)); };
+  return dtype == other || !float8(dtype) || !float8(other);
+}
+
+bool agree(const Fingerprint& one, const Fingerprint& other) {
+  Fingerprint retyped = other;
+  retyped.dtype = one.dtype;
+  return one == retyped && (one.dtype == other.dtype ||
+                            (!kCollectives[one.collective].reduces && copies_alike(one.dtype, other.dtype)));
+}
+
+std::string describe_amount(std::uint64_t bytes, std::uint8_t dtype) {
+  if (!is_valid(DType(dtype))) return fmt::format("{} bytes", bytes);
+  return fmt::format("{} {}", bytes / kDTypes[dtype].size, kDTypes[dtype].name);
+}
+
+std::string_view name_of(const Fingerprint& call) {
+  return call.collective < kCollectives.size() ? kCollectives[call.collective].name : "an unknown call";
+}
+
+std::string describe(const Fingerprint& call) {
+  if (call.collective >= kCollectives.size()) return std::string(name_of(call));
+  const CollectiveInfo& collective = kCollectives[call.collective];
+  if (collective.collective == Collective::barrier) return "barrier()";
+  std::string arguments = describe_amount(call.bytes, call.dtype);
+  if (call.uneven != 0 && collective.collective == Collective::all_to_all) {
+    arguments = "uneven parts of" + arguments.substr(arguments.find(' '));
+  } else if (call.uneven != 0) {
+    arguments += fmt::format(" in uneven parts with checksum {:08x}", call.detail);
+  }
+  if (collective.reduces && is_valid(Op(call.op))) arguments += fmt::format(", {}", kOps[call.op].name);
+  if (collective.rooted) arguments += fmt::format(", root {}", call.detail);
+  return fmt::format("{}({})", collective.name, arguments);
+}
+
+}  // namespace mixccl

@@ -1,0 +1,67 @@
+// A schedule worked out for one call's sizes: all that running it needs, in flat arrays. Immutable.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "plan/call.h"
+#include "plan/plan.h"
+
+namespace mixccl {
+
+struct Program {
+  static constexpr std::uint32_t kNone = ~std::uint32_t{0};
+
+  // A block, or a run of adjacent ones. Scratch holds only the current piece, at `block.offset`.
+  struct Place {
+    Area area = Area::input;
+    bool streaming = false;  // written for the caller alone, in a call too large for the caches
+    Extent block;
+    std::size_t piece = 0;
+    std::uint32_t lender = kNone;  // of an operand: the receive that may leave it in the transport's memory
+    int origin = -1;               // of an operand: see Operand
+  };
+
+  struct Instruction {
+    StepKind kind = StepKind::copy;
+    std::uint32_t partner = 0;  // send, receive: index into `partners`
+    std::uint32_t ordinal = 0;
+    std::vector<Place> places;  // the message's parts, or the operands
+    Place target;
+    std::vector<double> weights;  // reduce: see Reduction::factors
+    std::uint32_t divisor = 1;
+    // receive: the one step that reads it, if that can do so in the transport's memory.
+    std::uint32_t borrower = kNone;
+    bool after_send = false;  // waits for a send, which may in turn wait for the peer to end a loan
+    std::uint32_t waits = 0;
+    std::vector<std::uint32_t> then;
+  };
+
+  // A rank that this one exchanges messages with.
+  struct Partner {
+    int rank = 0;
+    std::vector<std::uint32_t> receives;  // instructions, by ordinal
+    std::uint64_t incoming = 0;           // of the whole call: its bytes, plus one for each message
+    std::uint64_t outgoing = 0;           // messages of the whole call
+    // Whether the receiver gives credit unasked. Both ends work this out alike.
+    bool gives_credit = false;
+    bool gets_credit = false;
+  };
+
+  Program(const Call& call, const Schedule& schedule, int ranks);
+
+  // Index into `partners`, or kNone.
+  std::uint32_t partner_of(int rank) const;
+
+  DType dtype;
+  Op op;  // as Reduction takes it
+  bool premultiplied;
+  std::uint32_t chunks;
+  std::uint32_t window;
+  std::size_t scratch_bytes = 0;  // for each chunk in the window
+  std::vector<Instruction> instructions;
+  std::vector<Partner> partners;  // by ascending rank
+};
+
+}  // namespace mixccl

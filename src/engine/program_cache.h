@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "engine/program.h"
+
+namespace mixccl {
+
+using Scheduler = std::function<Schedule(const Call&)>;
+
+// The programs of one communicator's recent calls. Under the engine's lock.
+class ProgramCache {
+ public:
+  ProgramCache(Scheduler scheduler, int ranks) : scheduler_(std::move(scheduler)), ranks_(ranks) {}
+
+  // Valid until the next lookup.
+  const Program& find(const Call& call) {
+    if (latest_ == nullptr || !(latest_->first == call)) look_up(call);
+    return latest_->second;
+  }
+
+ private:
+  struct Hash {
+    std::size_t operator()(const Call& call) const;
+  };
+  using Map = std::unordered_map<Call, Program, Hash>;
+
+  void look_up(const Call& call);
+
+  Scheduler scheduler_;
+  int ranks_;
+  Map programs_;
+  const Map::value_type* latest_ = nullptr;
+  std::size_t instructions_ = 0;
+};
+
+}  // namespace mixccl

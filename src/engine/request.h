@@ -1,0 +1,101 @@
+// Calls, from when they are handed to the engine until they have finished.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/error.h"
+#include "base/waiting.h"
+#include "plan/call.h"
+
+namespace mixccl {
+
+class Context;
+
+// A blocking call's request lives on its caller's stack; any other is shared.
+class Request {
+ public:
+  using Callback = std::function<void(const Status&)>;
+
+  Request() = default;
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+
+  // Any thread. Acquires the release in Ledger::finish, which publishes the status and the call's output.
+  bool done() const { return done_.load(std::memory_order_acquire); }
+  // Once done.
+  const Status& status() const { return status_; }
+
+  // Under the engine's lock. Says how long the call has been watched; the first look starts the clock, so
+  // that a call which finishes quickly never reads it.
+  Clock::duration age(Clock::time_point now) {
+    if (first_seen_ == Clock::time_point()) first_seen_ = now;
+    return now - first_seen_;
+  }
+
+  Context* context = nullptr;  // where it was submitted; valid until it is done
+
+ private:
+  friend class Ledger;
+
+  std::atomic<bool> done_{false};
+  Status status_;
+  Clock::time_point first_seen_;
+  std::vector<Callback> callbacks_;
+  std::shared_ptr<Request> self_;  // keeps a shared request alive while it is pending
+};
+
+struct CollectiveRequest : Request {
+  Call call;
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  const double* factors = nullptr;  // of a pre-multiplied sum, by rank; read when the call runs
+  std::shared_ptr<void> storage;    // whatever else the pointers above need
+  // An all-to-all in place runs from a copy of this many bytes of its input, made when its turn has come.
+  std::size_t input_to_set_aside = 0;
+  CollectiveRequest* next = nullptr;
+};
+
+// A send or a receive.
+struct MessageRequest : Request {
+  bool sends = false;
+  int peer = 0;  // a receive may have MIXCCL_ANY_SOURCE
+  int tag = 0;
+  DType dtype = MIXCCL_UINT8;
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  int* source = nullptr;  // if set, gets the sender's rank
+};
+
+// Finishes an engine's requests, and keeps their callbacks until its lock is released. Under that lock.
+class Ledger {
+ public:
+  static void keep_alive(const std::shared_ptr<Request>& request) { request->self_ = request; }
+  static void add_callback(Request& request, Request::Callback callback) {
+    request.callbacks_.push_back(std::move(callback));
+  }
+
+  // The request may be gone when this returns.
+  void finish(Request& request, const Status& status) {
+    request.status_ = status;
+    finish(request);
+  }
+  void finish(Request& request) {
+    if (request.self_ != nullptr) finished_.push_back(std::move(request.self_));
+    request.done_.store(true, std::memory_order_release);
+  }
+
+  bool has_finished() const { return !finished_.empty(); }
+  std::vector<std::shared_ptr<Request>> take_finished() { return std::exchange(finished_, {}); }
+  // Without the lock: nothing adds a callback to a finished request.
+  static void run_callbacks(Request& request) {
+    for (const Request::Callback& callback : std::exchange(request.callbacks_, {})) callback(request.status_);
+  }
+
+ private:
+  std::vector<std::shared_ptr<Request>> finished_;
+};
+
+}  // namespace mixccl

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/remote.h"
+
+namespace mixccl {
+
+// A rank of a communicator.
+struct Member {
+  Endpoint endpoint;
+  std::uint32_t handle = 0;  // of the communicator, in the member's engine
+
+  // The rest is the roster's own.
+  std::shared_ptr<Remote> remote;
+  bool in_touch = false;  // one of the two has sent the other something
+  bool left = false;      // it has said farewell
+  bool told = false;      // of this rank's failure
+};
+
+// The ranks of a communicator, as one of them addresses and names them. Under the engine's lock.
+class Roster {
+ public:
+  Roster(Switchboard& switchboard, const JobKey& key, std::uint32_t handle, int rank,
+         std::vector<Member> members)
+      : switchboard_(switchboard), key_(key), handle_(handle), rank_(rank), members_(std::move(members)) {}
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(members_.size()); }
+  int next() const { return rank_ + 1 == size() ? 0 : rank_ + 1; }
+  int previous() const { return (rank_ == 0 ? size() : rank_) - 1; }
+  Member& operator[](int peer) { return members_[peer]; }
+  const Member& operator[](int peer) const { return members_[peer]; }
+  auto begin() { return members_.begin(); }
+  auto end() { return members_.end(); }
+
+  Header header(Kind kind, int peer) const {
+    return {.kind = static_cast<std::uint8_t>(kind),
+            .to = members_[peer].handle,
+            .from = handle_,
+            .source = static_cast<std::uint32_t>(rank_)};
+  }
+  // Connects when a peer is first needed.
+  Remote& reach(int peer) {
+    if (!members_[peer].in_touch) greet(peer);
+    return *members_[peer].remote;
+  }
+  // Nothing more will come from it.
+  bool gone(int peer) const { return members_[peer].left || members_[peer].remote->lost(); }
+  void forget(Sender* owner);
+
+  // "rank 5 (host gpu17)"
+  std::string name(int peer) const;
+  [[noreturn]] void fail_gone(int peer) const;
+  // For a fragment whose sender took its bytes back.
+  [[noreturn]] void fail_withdrawn(int peer) const;
+  [[noreturn]] void fail_malformed(int peer) const;
+
+ private:
+  void greet(int peer);
+
+  Switchboard& switchboard_;
+  JobKey key_;
+  std::uint32_t handle_;
+  int rank_;
+  std::vector<Member> members_;
+};
+
+}  // namespace mixccl
