@@ -23,8 +23,14 @@ def free_port() -> int:
 
 def measure(build: Path, ranks: int, sizes: list[int], seconds: float) -> dict[tuple[str, int, str], float]:
     """Microseconds by collective, size and backend."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "MIXCCL_SOCKET_IFNAME": "lo"}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(build / "python"), os.getenv("PYTHONPATH")]))
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "MIXCCL_SOCKET_IFNAME": "lo",
+    }
+    environment["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(build / "python"), os.getenv("PYTHONPATH")])
+    )
     with tempfile.TemporaryDirectory() as directory:
         output = Path(directory) / "times.json"
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
@@ -51,18 +57,27 @@ def main() -> int:
     print("Timing mixccl and Gloo through PyTorch...", flush=True)
     times = measure(args.build.resolve(), args.ranks, args.sizes, args.seconds)
     report = Report()
-    ratios = {(op, size): times[op, size, "gloo"] / times[op, size, "mixccl"] for op in OPS for size in args.sizes}
+    ratios = {
+        (op, size): times[op, size, "gloo"] / times[op, size, "mixccl"] for op in OPS for size in args.sizes
+    }
     for op, title in OPS.items():
         report.table(
             f"{title} through PyTorch, float32, {args.ranks} ranks, microseconds",
             ["size", "mixccl", "Gloo", "speed-up"],
             [
-                [format_bytes(size), times[op, size, "mixccl"], times[op, size, "gloo"], Ratio(ratios[op, size])]
+                [
+                    format_bytes(size),
+                    times[op, size, "mixccl"],
+                    times[op, size, "gloo"],
+                    Ratio(ratios[op, size]),
+                ]
                 for size in args.sizes
             ],
         )
     if args.ranks == 2 and args.sizes == SIZES:
-        report.target("PyTorch, against Gloo: geometric mean", statistics.geometric_mean(ratios.values()), at_least=19)
+        report.target(
+            "PyTorch, against Gloo: geometric mean", statistics.geometric_mean(ratios.values()), at_least=19
+        )
         report.target("PyTorch, against Gloo: worst point", min(ratios.values()), at_least=2.5)
     return report.finish(args.json, strict=args.strict)
 

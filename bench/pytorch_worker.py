@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
 from report import parse_bytes
 
 OPS = ["all_reduce", "all_gather", "reduce_scatter"]

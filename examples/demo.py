@@ -68,7 +68,12 @@ def main() -> None:
         for parallel in PARALLEL:
             for backend in BACKENDS:
                 print(f"{PARALLEL[parallel]} through {BACKENDS[backend]}, on {len(data):,} bytes", flush=True)
-                arguments = [f"--backend={backend}", f"--parallel={parallel}", f"--steps={args.steps}", str(text)]
+                arguments = [
+                    f"--backend={backend}",
+                    f"--parallel={parallel}",
+                    f"--steps={args.steps}",
+                    str(text),
+                ]
                 extra = [] if results else ["--compute-only"]
                 results[parallel, backend] = train(args.ranks, arguments + extra, output)
     summarize(results)

@@ -25,4 +25,5 @@ def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch
     if like.numel() == 0:
         return torch.empty_like(like, device="cpu")
     memory: torch.Tensor = _extension.load().allocate_bytes(like.nbytes)
-    return torch.empty(0, dtype=like.dtype, device="cpu").set_(memory.untyped_storage(), 0, like.shape)
+    tensor = torch.empty(0, dtype=like.dtype, device="cpu")
+    return tensor.set_(memory.untyped_storage(), 0, like.shape, like.stride())

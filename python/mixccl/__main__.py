@@ -40,7 +40,7 @@ def run_native(arguments: list[str]) -> None:
     # Python ignores these, and a program that it becomes would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = prefix() / "bin/mixccl"
+    program = str(prefix() / "bin/mixccl")
     os.execv(program, [program, *arguments])
 
 

@@ -45,7 +45,8 @@ class Launch {
   Backend& backend_;
   const Communicator::Lease comm_;
   const bool coalescing_;
-  const bool has_own_timeout_;
+  const bool asynchronous_;
+  bool extends_timeout_ = false;
   c10::intrusive_ptr<Work> work_;
 };
 

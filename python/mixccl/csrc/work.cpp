@@ -2,8 +2,8 @@
 
 namespace mixccl::pytorch {
 
-Work::Work(int rank, c10d::OpType type, std::uint64_t sequence)
-    : c10d::Work(rank, type), sequence_(sequence) {}
+Work::Work(int rank, c10d::OpType type, std::uint64_t sequence, std::chrono::milliseconds timeout)
+    : c10d::Work(rank, type), sequence_(sequence), timeout_(timeout) {}
 
 Work::~Work() {
   if (operation_->belongs_to_parent_process()) {
@@ -36,9 +36,10 @@ std::vector<at::Tensor> Work::result() {
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
+  if (timeout <= kNoTimeout) timeout = timeout_;
   const bool in_time = operation_->wait(timeout > kNoTimeout ? std::optional(timeout) : std::nullopt);
   TORCH_CHECK_WITH(DistBackendError, in_time, "mixccl: timed out after ", timeout.count(), " ms waiting for ",
-                   c10d::opTypeToString(opType_), ", which goes on");
+                   c10d::opTypeToString(opType_));
   synchronize();
   if (operation_->error()) std::rethrow_exception(operation_->error());
   return true;

@@ -11,7 +11,8 @@ namespace mixccl::pytorch {
 // The caller's handle on an Operation. Dropping it leaves the operation running.
 class Work final : public c10d::Work {
  public:
-  Work(int rank, c10d::OpType type, std::uint64_t sequence);
+  // `timeout` is for a wait() that gives none.
+  Work(int rank, c10d::OpType type, std::uint64_t sequence, std::chrono::milliseconds timeout = kNoTimeout);
   ~Work() override;
 
   Operation& operation() const { return *operation_; }
@@ -31,6 +32,7 @@ class Work final : public c10d::Work {
   void check_succeeded(const char* query) const;
 
   const std::uint64_t sequence_;
+  const std::chrono::milliseconds timeout_;
   std::shared_ptr<Operation> operation_ = std::make_shared<Operation>();
 };
 
