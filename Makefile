@@ -6,7 +6,8 @@ CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 
 override BUILD_DIR := $(abspath $(BUILD_DIR))
-VENV := $(or $(MIXCCL_CACHE_DIR),$(HOME)/.cache/mixccl)/venv
+CACHE := $(or $(MIXCCL_CACHE_DIR),$(HOME)/.cache/mixccl)
+VENV := $(CACHE)/venv
 export BUILD_DIR JOBS
 
 # Relative paths let every checkout use what the others have compiled.
@@ -30,7 +31,7 @@ configure:
 # Ahead of its first use, so that no timeout or measurement includes the compiler.
 backend: all
 	@scripts/setup.sh python
-	$(IN_VENV) python -m mixccl build-torch --output "$(dir $(VENV))"
+	$(IN_VENV) python -m mixccl build-torch --output "$(CACHE)"
 
 demo: backend
 	$(IN_VENV) python examples/demo.py $(if $(TEXT),"$(TEXT)")
@@ -51,7 +52,7 @@ test-sample: backend
 
 bench: backend
 	@scripts/setup.sh network mpi
-	$(IN_VENV) python bench/c_api.py
+	$(IN_VENV) python bench/c_api.py $$([ -d "$(CACHE)/mpi" ] || echo --no-peers)
 	$(IN_VENV) python bench/pytorch.py
 	$(IN_VENV) python bench/network.py
 

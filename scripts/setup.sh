@@ -17,16 +17,7 @@ python=${PYTHON:-python3}
 
 say() { echo "setup: $*" >&2; }
 
-as_root() {
-  if [[ $EUID == 0 ]]; then
-    "$@"
-  elif command -v sudo >/dev/null; then
-    sudo "$@"
-  else
-    say "there is no sudo; run this as root: $*"
-    return 1
-  fi
-}
+as_root() { if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi; }
 
 # A package that this release lacks is left out: CMake fetches the libraries among those.
 install_packages() {
@@ -42,6 +33,10 @@ install_packages() {
     fi
   done
   ((${#missing[@]} > 0)) || return 0
+  if [[ $EUID != 0 ]] && ! command -v sudo >/dev/null; then
+    say "going on without ${missing[*]}: installing them needs root or sudo"
+    return
+  fi
 
   local lists_are_fresh=true
   # One broken third-party repository fails the update, and need not stop us.
