@@ -50,6 +50,8 @@ class Planner {
   Plan plan(const Algorithm& algorithm, int lanes, const Call& call, int rank) const;
 
   const Grouping& grouping(const Algorithm& algorithm) const;
+  const Grouping& ranks() const { return rank_by_rank_; }
+  const Grouping& hosts() const { return hosts_; }
 
  private:
   Grouping rank_by_rank_;

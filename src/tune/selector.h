@@ -3,11 +3,15 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "plan/call.h"
 #include "plan/plan.h"
 #include "topology/topology.h"
+#include "tune/cost_model.h"
 
 namespace mixccl {
 
@@ -23,6 +27,18 @@ struct Policy {
 // Throws an error that lists the known algorithms.
 void check_algorithm_name(const std::string& name);
 
+struct Candidate {
+  const Algorithm* algorithm = nullptr;
+  std::optional<Estimate> estimate;  // none: not eligible, even if it is forced
+  std::string_view objection;        // why it is not eligible or, with an estimate, is used only if forced
+};
+
+struct Choice {
+  const Algorithm* algorithm = nullptr;
+  Estimate estimate;
+  bool forced = false;
+};
+
 // Makes the schedules of one communicator. Immutable, so any thread may use it.
 class Selector {
  public:
@@ -31,6 +47,10 @@ class Selector {
 
   // Algorithm, blocks, chunks and window depend only on what all ranks know of the call.
   Schedule schedule(const Call& call, int rank) const;
+
+  // The reasons behind a schedule. There is a candidate for each algorithm.
+  Choice choose(const Call& call) const;
+  std::vector<Candidate> candidates(const Call& call) const;
 
  private:
   struct Model;

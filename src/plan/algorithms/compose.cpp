@@ -1,23 +1,14 @@
 #include "plan/algorithms/compose.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "plan/courier.h"
+#include "plan/layout.h"
 
 namespace mixccl {
 namespace {
-
-// Blocks are rounded up to cache lines, so the last ones of a vector are short or empty. Dealing blocks to
-// shares by a stride near the golden ratio spreads those evenly over any run of neighbouring hosts.
-int dealing_stride(int shares) {
-  constexpr int kTooFewToMatter = 64;
-  int stride = shares <= kTooFewToMatter ? 1 : shares * 618 / 1000;
-  while (std::gcd(stride, shares) != 1) ++stride;
-  return stride;
-}
 
 // Every block has one carrier in each group: the border rank through which it leaves and enters.
 class Composer {
@@ -33,7 +24,6 @@ class Composer {
         me_(around(home_ - first_, grouping.size())),
         by_rank_(info(call.collective).input_by_rank || info(call.collective).output_by_rank),
         shares_(shares_of_vector(pattern, call.collective, grouping.size())),
-        stride_(dealing_stride(shares_)),
         blocks_(call.collective == Collective::barrier ? 0
                 : by_rank_                             ? grouping.world()
                                                        : shares_ * lanes),
@@ -160,6 +150,16 @@ class Composer {
     }
   }
 
+  // Blocks are whole cache lines, so among hundreds of shares the last blocks are empty. Spacing those evenly
+  // keeps the load equal where a member forwards its neighbours' shares several times.
+  int first_block(std::int64_t share) const {
+    if (lanes_ > 1 || call_.bytes == 0) return static_cast<int>(share);
+    const auto filled = static_cast<std::int64_t>((call_.bytes - 1) / piece_bytes(call_.bytes, shares_) + 1);
+    const auto empty_before = [&](std::int64_t end) { return end * (shares_ - filled) / shares_; };
+    const bool empty = empty_before(share + 1) > empty_before(share);
+    return static_cast<int>(empty ? filled + empty_before(share) : share - empty_before(share));
+  }
+
   std::vector<Cargo> cargo_in(std::int64_t share) const {
     const int member = static_cast<int>(share % grouping_.size());
     std::vector<Cargo> cargo;
@@ -172,8 +172,9 @@ class Composer {
     } else if (by_rank_) {
       for (const int rank : grouping_.ranks(member)) cargo.push_back(cargo_of(rank));
     } else {
-      const auto first = static_cast<int>(share * stride_ % shares_);
-      for (int block = first; block < blocks_; block += shares_) cargo.push_back(cargo_of(block));
+      // In a one-round all-reduce, every member's share is the only one.
+      for (int block = first_block(share % shares_); block < blocks_; block += shares_)
+        cargo.push_back(cargo_of(block));
     }
     return cargo;
   }
@@ -233,7 +234,6 @@ class Composer {
   const int me_;     // the member that `home_` is
   const bool by_rank_;
   const int shares_;
-  const int stride_;
   const int blocks_;
   const Route route_;
   Courier courier_;

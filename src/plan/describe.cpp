@@ -1,0 +1,44 @@
+#include "plan/describe.h"
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "base/text.h"
+#include "plan/layout.h"
+
+namespace mixccl {
+
+std::string describe(Slot slot) {
+  constexpr std::array<std::string_view, 3> kAreas{"input", "output", "scratch"};
+  return fmt::format("{}[{}]", kAreas[static_cast<std::size_t>(slot.area)], slot.index);
+}
+
+std::string describe(const Step& step) {
+  std::vector<std::string> names;
+  names.reserve(step.slots.size() + step.operands.size());
+  for (const Slot slot : step.slots) names.push_back(describe(slot));
+  for (const Operand& operand : step.operands) names.push_back(describe(operand.slot));
+  const std::string list = names.empty() ? "a signal" : join(names);
+  if (step.kind == StepKind::send) return fmt::format("send {} to rank {}", list, step.peer);
+  if (step.kind == StepKind::receive) return fmt::format("receive {} from rank {}", list, step.peer);
+  return fmt::format("{} {} into {}", step.kind == StepKind::copy ? "copy" : "reduce", list,
+                     describe(step.target));
+}
+
+std::size_t bytes_of(const Call& call, const Plan& plan, const Step& step) {
+  if (!step.operands.empty()) return block_extent(call, plan, step.target).bytes;
+  std::size_t bytes = 0;
+  for (const Slot slot : step.slots) bytes += block_extent(call, plan, slot).bytes;
+  return bytes;
+}
+
+std::size_t scratch_bytes(const Call& call, const Schedule& schedule) {
+  std::size_t bytes = 0;
+  for (std::uint32_t index = 0; index < schedule.plan.scratch.size(); ++index) {
+    bytes += piece_bytes(block_extent(call, schedule.plan, {Area::scratch, index}).bytes, schedule.chunks);
+  }
+  return bytes * schedule.window;
+}
+
+}  // namespace mixccl

@@ -1,0 +1,48 @@
+// What an algorithm's plans ask of memory and of the network, in closed form: no plan is built.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "plan/call.h"
+#include "plan/grouping.h"
+#include "plan/pattern.h"
+
+namespace mixccl {
+
+struct GroupKind {
+  int ranks = 1;
+  int borders = 1;
+
+  bool operator==(const GroupKind&) const = default;
+};
+
+// A grouping in a few numbers.
+struct Census {
+  explicit Census(const Grouping& grouping);
+
+  int groups;
+  int world;
+  int most_ranks = 0;
+  int fewest_ranks;
+  int most_borders = 0;
+  int fewest_borders;
+  double most_pairs = 0;         // of a rank in one group and a rank outside it
+  std::vector<GroupKind> kinds;  // each once
+};
+
+// Amounts of bytes are for all chunks together.
+struct Demand {
+  int lanes = 1;
+  double vector_bytes = 0;         // of all blocks
+  std::size_t block_bytes = 0;     // the largest
+  Shape between;                   // groups, in bytes, in one direction; empty for a single group
+  std::size_t message_blocks = 1;  // in the largest message between groups, or inside the only one
+  std::size_t scratch_slots = 0;   // no rank has more
+};
+
+// A further border rank joins in for every `lane_bytes` of a share.
+Demand demand_of(const Pattern& pattern, const Grouping& grouping, const Census& census, const Call& call,
+                 std::size_t lane_bytes);
+
+}  // namespace mixccl
