@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/fd.h"
@@ -64,6 +65,13 @@ std::vector<pid_t> child_processes() {
     if (pid > 0 && parent_of(pid) == getpid()) children.push_back(pid);
   }
   return children;
+}
+
+std::vector<std::string> own_command_line() {
+  std::vector<std::string> words;
+  std::ifstream file("/proc/self/cmdline");
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return words;
 }
 
 std::vector<char*> c_strings(const std::vector<std::string>& strings) {

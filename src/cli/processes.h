@@ -23,6 +23,8 @@ pid_t start_child(const ChildSpec& spec);
 // Those that have not been waited for.
 std::vector<pid_t> child_processes();
 
+std::vector<std::string> own_command_line();
+
 // For exec: ends in a null, and points into `strings`.
 std::vector<char*> c_strings(const std::vector<std::string>& strings);
 

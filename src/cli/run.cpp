@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 
 #include "base/error.h"
 #include "base/settings.h"
 #include "cli/path.h"
+#include "cli/processes.h"
 #include "cli/supervisor.h"
 #include "group/meet/store_server.h"
 #include "transport/connect/socket.h"
@@ -80,16 +80,15 @@ int run_command(const RunOptions& options) {
 }
 
 int run_self(int ranks) {
-  RunOptions options{.ranks = ranks};
-  std::ifstream words("/proc/self/cmdline");
-  for (std::string word; std::getline(words, word, '\0');) {
-    if (word == "--ranks") {
-      std::getline(words, word, '\0');
-    } else if (!word.starts_with("--ranks=")) {
-      options.command.push_back(word);
+  RunOptions options{.ranks = ranks, .command = {own_program()}};
+  const std::vector<std::string> words = own_command_line();
+  for (std::size_t at = 1; at < words.size(); ++at) {
+    if (words[at] == "--ranks") {
+      ++at;
+    } else if (!words[at].starts_with("--ranks=")) {
+      options.command.push_back(words[at]);
     }
   }
-  options.command.at(0) = own_program();
   return run_command(options);
 }
 

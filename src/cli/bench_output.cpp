@@ -1,0 +1,94 @@
+#include "cli/bench_output.h"
+
+#include <cstdio>
+#include <string>
+
+#include "base/text.h"
+
+namespace mixccl::cli {
+namespace {
+
+double gigabytes_per_second(std::size_t bytes, const Measurement& measured) {
+  return bytes == 0 ? 0 : static_cast<double>(bytes) / measured.microseconds / 1000;
+}
+
+std::string columns(std::string_view time, std::string_view algbw, std::string_view busbw,
+                    std::string_view wrong) {
+  return fmt::format(" {:>9} {:>7} {:>7} {:>7}", time, algbw, busbw, wrong);
+}
+
+std::string as_columns(std::size_t bytes, const std::optional<Measurement>& measured, double bus_factor) {
+  if (!measured) return columns("N/A", "N/A", "N/A", "N/A");
+  const double speed = gigabytes_per_second(bytes, *measured);
+  const int decimals = measured->microseconds < 100 ? 2 : measured->microseconds < 10000 ? 1 : 0;
+  return columns(fmt::format("{:.{}f}", measured->microseconds, decimals), fmt::format("{:.2f}", speed),
+                 fmt::format("{:.2f}", speed * bus_factor), std::to_string(measured->wrong));
+}
+
+std::string as_json(std::size_t bytes, const std::optional<Measurement>& measured, double bus_factor) {
+  if (!measured) return "null";
+  const double speed = gigabytes_per_second(bytes, *measured);
+  return fmt::format(R"({{"time_us": {:.6g}, "algbw_gb_s": {:.6g}, "busbw_gb_s": {:.6g}, "wrong": {}}})",
+                     measured->microseconds, speed, speed * bus_factor, measured->wrong);
+}
+
+void print_labels(std::string_view size, std::string_view count, std::string_view type, std::string_view op,
+                  std::string_view root, const std::string& out_of_place, const std::string& in_place) {
+  fmt::print("#{:>11} {:>12} {:>15} {:>10} {:>5}{}{}\n", size, count, type, op, root, out_of_place, in_place);
+}
+
+}  // namespace
+
+BenchOutput::BenchOutput(const BenchHeading& heading, bool json) : heading_(heading), json_(json) {
+  if (json_) return;
+  fmt::print("# mixccl {}: {} ranks, {} warm-up and {} timed calls, buffers from {}\n#\n", heading.call,
+             heading.ranks, heading.warmups, heading.iterations,
+             heading.mem_alloc ? "mixccl_mem_alloc" : "malloc");
+  const std::string names = columns("time", "algbw", "busbw", "#wrong");
+  const std::string units = columns("(us)", "(GB/s)", "(GB/s)", "");
+  print_labels("", "", "", "", "", fmt::format("{:^{}}", "out-of-place", names.size()),
+               fmt::format("{:^{}}", "in-place", names.size()));
+  print_labels("size", "count", "type", "redop", "root", names, names);
+  print_labels("(B)", "(elements)", "", "", "", units, units);
+  std::fflush(stdout);
+}
+
+void BenchOutput::add(const BenchRow& row) {
+  rows_.push_back(row);
+  if (json_) return;
+  fmt::print("{:>12} {:>12} {:>15} {:>10} {:>5}{}{}\n", row.bytes, row.count, row.type, row.op, row.root,
+             as_columns(row.bytes, row.out_of_place, heading_.bus_factor),
+             as_columns(row.bytes, row.in_place, heading_.bus_factor));
+  std::fflush(stdout);
+}
+
+void BenchOutput::finish() const {
+  std::uint64_t wrong = 0;
+  double speeds = 0;
+  int measurements = 0;
+  std::vector<std::string> objects;
+  for (const BenchRow& row : rows_) {
+    wrong += row.wrong();
+    speeds += gigabytes_per_second(row.bytes, row.out_of_place);
+    if (row.in_place) speeds += gigabytes_per_second(row.bytes, *row.in_place);
+    measurements += row.in_place ? 2 : 1;
+    objects.push_back(fmt::format(
+        R"(  {{"size": {}, "count": {}, "type": "{}", "redop": "{}", "root": {}, "out_of_place": {}, "in_place": {}}})",
+        row.bytes, row.count, row.type, row.op, row.root,
+        as_json(row.bytes, row.out_of_place, heading_.bus_factor),
+        as_json(row.bytes, row.in_place, heading_.bus_factor)));
+  }
+  const double mean = speeds * heading_.bus_factor / measurements;
+  if (json_) {
+    fmt::print(R"({{"collective": "{}", "ranks": {}, "warmup_iters": {}, "iters": {}, "mem_alloc": {}, )",
+               heading_.call, heading_.ranks, heading_.warmups, heading_.iterations, heading_.mem_alloc);
+    fmt::print("\"wrong\": {}, \"avg_busbw_gb_s\": {:.6g}, \"results\": [\n{}\n]}}\n", wrong, mean,
+               join(objects, ",\n"));
+  } else {
+    fmt::print("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:.4g}\n", wrong,
+               wrong == 0 ? "OK" : "FAILED", mean);
+  }
+  std::fflush(stdout);
+}
+
+}  // namespace mixccl::cli
