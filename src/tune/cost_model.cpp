@@ -33,6 +33,8 @@ struct CostModel::Work {
   double wire = 0;
   double serial = 0;  // for all bytes, if no stage overlapped another
   double host_bytes = 0;
+
+  double alone() const { return latency + overhead + busy; }
 };
 
 CostModel::CostModel(const Topology& topology, const Planner& planner, const Costs& costs)
@@ -60,25 +62,33 @@ std::optional<Estimate> CostModel::estimate(const Algorithm& algorithm, const Ca
   const Census& census = algorithm.hierarchical ? hosts_ : ranks_;
   const Demand demand =
       demand_of(*algorithm.pattern, planner_.grouping(algorithm), census, call, costs_.lane_bytes);
-  Estimate result{.lanes = demand.lanes};
-  if (!cut(demand, chunk_bytes, result)) return std::nullopt;
-
-  Work inside;
+  Work inside;  // of the slowest kind of host
   for (const GroupKind kind : census.kinds) {
     const Work work = inside_host(call, demand, kind);
-    if (work.latency + work.overhead + work.busy > inside.latency + inside.overhead + inside.busy)
-      inside = work;
+    if (work.alone() > inside.alone()) inside = work;
   }
   const Work between = between_groups(algorithm, call, demand);
-  const double chunks = result.chunks;
+
+  // A call of few chunks hardly overlaps its stages, so smaller messages may repay their overhead.
+  std::optional<Estimate> best;
+  for (std::size_t message = outer_.message_bytes;; message /= 2) {
+    Estimate next{.lanes = demand.lanes, .host_bytes = between.host_bytes};
+    if (!cut(demand, message, chunk_bytes, next)) break;
+    next.microseconds = pipelined(inside, between, next);
+    if (!best || next.microseconds < best->microseconds) best = next;
+    if (next.chunks >= outer_.least_window || message / 2 < outer_.least_message_bytes) break;
+  }
+  return best;
+}
+
+double CostModel::pipelined(const Work& inside, const Work& between, const Estimate& estimate) const {
+  const double chunks = estimate.chunks;
   const double overhead = inside.overhead + between.overhead;
   const double first_chunk =
       inside.latency + between.latency + overhead + (inside.busy + between.serial) / chunks;
   const double bottleneck =
       overlapped(overhead + (inside.busy + between.busy) / chunks, between.wire / chunks);
-  result.microseconds = first_chunk + (chunks - 1) * std::max(bottleneck, first_chunk / result.window);
-  result.host_bytes = between.host_bytes;
-  return result;
+  return first_chunk + (chunks - 1) * std::max(bottleneck, first_chunk / estimate.window);
 }
 
 double CostModel::least_host_bytes(const Call& call) const {
@@ -86,9 +96,10 @@ double CostModel::least_host_bytes(const Call& call) const {
   return (call.collective == Collective::all_reduce ? 2 : 1) * ring.between.load;
 }
 
-bool CostModel::cut(const Demand& demand, std::size_t chunk_bytes, Estimate& estimate) const {
+bool CostModel::cut(const Demand& demand, std::size_t message_bytes, std::size_t chunk_bytes,
+                    Estimate& estimate) const {
   const std::size_t block = demand.block_bytes;
-  estimate.chunks = chunks_for(block, outer_.message_bytes / demand.message_blocks);
+  estimate.chunks = chunks_for(block, message_bytes / demand.message_blocks);
   if (chunk_bytes > 0) {
     const double asked = std::ceil(demand.vector_bytes / static_cast<double>(chunk_bytes));
     estimate.chunks =
@@ -156,13 +167,21 @@ CostModel::Work CostModel::between_groups(const Algorithm& algorithm, const Call
   const double in = fans_out ? out / shape.messages : out;
   const double operands = out + (pattern.direct || fans_out ? out / shape.messages : out);
 
-  const bool mostly_local = !algorithm.hierarchical && shape.crossing == Crossing::neighbours;
-  const double outer_rounds = mostly_local ? std::min(shape.rounds, hosts_.groups) : shape.rounds;
+  const auto busy_on = [&](const PathCosts& path) {
+    return (backwards ? busy_time(path, in, out, operands) : 0) +
+           (!backwards || there_and_back ? busy_time(path, out, in, 0) : 0);
+  };
+
+  // In a flat algorithm, a ring's rounds and a direct exchange's messages stay on a host in part.
+  const bool flat = !algorithm.hierarchical && hosts_.groups > 1;
+  const double far_rounds =
+      flat && shape.crossing == Crossing::neighbours ? std::min(shape.rounds, hosts_.groups) : shape.rounds;
+  const double far = flat && pattern.direct ? (ranks_.world - hosts_.fewest_ranks) / (ranks_.world - 1.0) : 1;
   Work work;
-  work.latency = passes * (outer_rounds * outer_.latency + (shape.rounds - outer_rounds) * local_.latency);
-  work.overhead = passes * shape.messages * demand.lanes / width * outer_.overhead;
-  if (backwards) work.busy += busy_time(outer_, in, out, operands);
-  if (!backwards || there_and_back) work.busy += busy_time(outer_, out, in, 0);
+  work.latency = passes * (far_rounds * outer_.latency + (shape.rounds - far_rounds) * local_.latency);
+  work.overhead =
+      passes * shape.messages * demand.lanes / width * (far * outer_.overhead + (1 - far) * local_.overhead);
+  work.busy = far * busy_on(outer_) + (1 - far) * busy_on(local_);
   work.host_bytes = passes * host_bytes(algorithm, shape);
   work.wire = work.host_bytes / wire_rate_;
   if (shape.load > 0) work.serial = overlapped(work.busy, work.wire) * shape.path / shape.load;

@@ -36,7 +36,9 @@ class CostModel {
  private:
   struct Work;
 
-  bool cut(const Demand& demand, std::size_t chunk_bytes, Estimate& estimate) const;
+  bool cut(const Demand& demand, std::size_t message_bytes, std::size_t chunk_bytes,
+           Estimate& estimate) const;
+  double pipelined(const Work& inside, const Work& between, const Estimate& estimate) const;
   double host_bytes(const Algorithm& algorithm, const Shape& shape) const;
   double busy_time(const PathCosts& path, double sent, double received, double operands) const;
   double overlapped(double first, double second) const;

@@ -7,20 +7,21 @@
 namespace mixccl {
 
 struct PathCosts {
-  double latency;             // of each round
-  double overhead;            // of each message, for its sender and receiver together
-  double copy_rate;           // at which a rank puts bytes on the path, or takes them off
-  bool reduces_in_place;      // a reduction reads a message where it arrived
-  std::size_t message_bytes;  // chunks are cut to keep messages this small
+  double latency;                   // of each round
+  double overhead;                  // of each message, for its sender and receiver together
+  double copy_rate;                 // at which a rank puts bytes on the path, or takes them off
+  bool reduces_in_place;            // a reduction reads a message where it arrived
+  std::size_t message_bytes;        // chunks are cut to keep messages this small
+  std::size_t least_message_bytes;  // or down to this, if there would be fewer chunks than `least_window`
   std::uint32_t window;
   std::uint32_t least_window;  // short of scratch, the window shrinks this far before the chunks do
 };
 
 struct Costs {
-  PathCosts shared_memory{0.15, 0.1, 10'000, true, 256 << 10, 4, 2};
-  PathCosts loopback{3, 3, 5'000, false, 512 << 10, 4, 2};
+  PathCosts shared_memory{0.15, 0.1, 10'000, true, 256 << 10, 256 << 10, 4, 2};
+  PathCosts loopback{3, 3, 5'000, false, 512 << 10, 512 << 10, 4, 2};
   // Small messages keep the pipeline's ramp short on a link that is slower than it claims to be.
-  PathCosts network{27, 3, 5'000, false, 128 << 10, 16, 8};
+  PathCosts network{27, 3, 5'000, false, 128 << 10, 32 << 10, 16, 8};
 
   double crowded_latency = 3;   // of a round on a host with fewer cores than ranks: a context switch
   double reduce_rate = 17'500;  // of operands. With `copy_rate`, it sets how far one_round reaches
