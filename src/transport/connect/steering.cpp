@@ -32,6 +32,11 @@ bool is_shadowed(const Nic& nic, const NicAddress& address) {
   return !egress.device.empty() && egress.device != nic.name && !egress.gateway;
 }
 
+// The twin may be a NIC that the settings leave out.
+bool shares_subnet(const Machine& machine, const Nic& nic, const NicAddress& address) {
+  return has_twin(machine, nic, address) || is_shadowed(nic, address);
+}
+
 bool share_port(const Fd& socket, int on) {
   return setsockopt(socket.get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) == 0;
 }
@@ -65,7 +70,7 @@ void announce_twins(const Machine& machine) {
   for (const Nic& nic : machine.nics) {
     for (const NicAddress& own : nic.addresses) {
       const auto from = Address::numeric(own.ip, 0);
-      if (!from || is_ipv6(own.ip) || own.prefix < 1 || own.prefix > 30 || !has_twin(machine, nic, own))
+      if (!from || is_ipv6(own.ip) || own.prefix < 1 || own.prefix > 30 || !shares_subnet(machine, nic, own))
         continue;
       sockaddr_in subnet{.sin_family = AF_INET, .sin_port = htons(kDiscardPort)};
       inet_pton(AF_INET, own.ip.c_str(), &subnet.sin_addr);
@@ -85,7 +90,7 @@ bool steer(const Fd& socket, const Machine& machine, const std::string& nic_name
       // A link-local connection is tied to its interface already.
       if (nic.name != nic_name || own.ip != own_ip || is_link_local(own.ip)) continue;
       const std::string arrival = arrival_device(socket.get());
-      if (has_twin(machine, nic, own)) {
+      if (shares_subnet(machine, nic, own)) {
         if (arrival.empty() || arrival == nic.name) return true;
         announce_twins(machine);
         return !is_shadowed(nic, own);

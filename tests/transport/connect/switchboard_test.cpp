@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <condition_variable>
 #include <filesystem>
@@ -312,12 +313,15 @@ TEST(Switchboard, StrangersDoNotKeepAPeerOut) {
 }
 
 TEST(Switchboard, TakesOnePortOfTheRangeAndNamesTheSettingWhenNoneIsLeft) {
-  const PortRange range{23410, 23417};  // below those that the kernel hands out
+  // Below the ports that the kernel hands out, and apart from those of another run of this test.
+  const auto first = static_cast<std::uint16_t>(12000 + getpid() % 900 * 8);
+  const PortRange range{first, static_cast<std::uint16_t>(first + 7)};
   std::vector<std::unique_ptr<Party>> parties;
   const auto fill = [&] {
     for (int i = 0; i < 9; ++i) parties.push_back(std::make_unique<Party>(Settings{.ports = range}));
   };
-  EXPECT_THAT(fill, ThrowsMessage<Error>(AllOf(HasSubstr("23410 to 23417"), HasSubstr("MIXCCL_PORT_RANGE"))));
+  EXPECT_THAT(fill, ThrowsMessage<Error>(AllOf(HasSubstr(fmt::format("{} to {}", range.first, range.last)),
+                                               HasSubstr("MIXCCL_PORT_RANGE"))));
   ASSERT_EQ(parties.size(), 8U);
   for (int i = 0; i < 8; ++i) EXPECT_EQ(parties[i]->board.endpoint().port, range.first + i);
 }
