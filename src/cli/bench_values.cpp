@@ -67,6 +67,12 @@ Values::Values(DType type, std::optional<Op> op, int ranks, std::uint64_t seed)
     whole_limit_ = std::uint64_t{2} << mantissa_bits_;
     const std::uint64_t budget = op == MIXCCL_PREMUL_SUM ? whole_limit_ / factor(1) : whole_limit_;
     addends_ = std::min<std::uint64_t>(ranks, budget / 2);
+    // An algorithm may divide, and so round, at each of its steps. Eight bits are too few for more than one
+    // such error, so there each element has one addend.
+    if (op == MIXCCL_AVG && !std::has_single_bit(static_cast<unsigned>(ranks))) {
+      if (is_float8(type)) addends_ = 1;
+      tolerance_ = addends_;
+    }
     addend_limit_ = budget / addends_;
   }
 }
@@ -158,13 +164,6 @@ std::uint64_t Values::encode(double value) const {
   return (bits >> 63 << (8 * part_size_ - 1)) | magnitude;
 }
 
-// In units of the last place. An algorithm may divide, and so round, at each of its steps.
-std::uint64_t Values::tolerance(int source) const {
-  const bool exact = source != kReduced || op_ != MIXCCL_AVG || type_.family == Family::integer ||
-                     std::has_single_bit(static_cast<unsigned>(ranks_));
-  return exact ? 0 : std::min<std::uint64_t>(ranks_, whole_limit_ / 4);
-}
-
 void Values::write(int source, std::size_t first, std::size_t count, std::byte* to) const {
   const auto put = [&](std::uint64_t bits) {
     for (std::size_t i = 0; i < part_size_; ++i) *to++ = static_cast<std::byte>(bits >> (8 * i));
@@ -187,7 +186,7 @@ void Values::write(int source, std::size_t first, std::size_t count, std::byte* 
 
 std::size_t Values::count_wrong(int source, std::size_t first, std::size_t count,
                                 const std::byte* got) const {
-  const std::uint64_t allowed = tolerance(source);
+  const std::uint64_t allowed = source == kReduced ? tolerance_ : 0;
   const auto close = [&](const std::byte* a, const std::byte* b) {
     std::uint64_t x = 0;
     std::uint64_t y = 0;

@@ -36,7 +36,6 @@ class Values {
   Number float_input(int rank, std::size_t index) const;
   Number float_result(std::size_t index) const;
   std::uint64_t encode(double value) const;
-  std::uint64_t tolerance(int source) const;
 
   DTypeInfo type_;
   std::optional<Op> op_;
@@ -48,6 +47,7 @@ class Values {
   std::uint64_t whole_limit_ = 0;  // the type holds every whole number up to this
   std::uint64_t addends_ = 0;      // how many ranks give more than 0 to an element of a sum
   std::uint64_t addend_limit_ = 0;
+  std::uint64_t tolerance_ = 0;  // of a reduced float, in units of the last place
 };
 
 }  // namespace mixccl::cli
