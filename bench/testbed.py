@@ -174,7 +174,7 @@ class Job:
                 elif time.monotonic() > deadline:
                     problem = f"rank {codes.index(None)} was still running after {timeout} s"
                 else:
-                    time.sleep(0.05)
+                    time.sleep(0.02)
         finally:
             self.stop()
         with self._files:
@@ -361,7 +361,7 @@ class Testbed:
             ):
                 if time.monotonic() > deadline:
                     raise TestbedError("the testbed's links did not come up within 10 s")
-                time.sleep(0.05)
+                time.sleep(0.02)
 
 
 def _numbers(text: str) -> list[int]:

@@ -1,0 +1,160 @@
+"""mixccl beside Gloo and the wire's limit, through PyTorch with no settings, on the testbed. Needs root."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import plain_tcp
+from report import Ratio, Report, format_bytes
+from testbed import Host, Testbed, TestbedError
+
+ROOT = Path(__file__).resolve().parents[1]
+SIZE = 32 << 20
+OPS = {"all_reduce": "all-reduce", "all_gather": "all-gather", "reduce_scatter": "reduce-scatter"}
+TRAINING_STEPS = 22
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    ranks: tuple[int, ...]  # on each host
+    nics: tuple[int, ...]  # Mbit/s
+    percent: int  # of the limit, to be reached
+    shuffle: int | None = None
+
+    def testbed(self) -> Testbed:
+        return Testbed([Host(ranks, self.nics) for ranks in self.ranks])
+
+    def least_bytes(self, op: str) -> float:
+        """What the busiest host must send or receive, whatever the algorithm."""
+        if op == "all_reduce":
+            return 2 * SIZE * (1 - 1 / len(self.ranks))
+        return SIZE * (1 - min(self.ranks) / sum(self.ranks))
+
+
+CASES = {
+    "one-nic": Case("2 hosts of 2 ranks, one NIC", (2, 2), (1000,), 90),
+    "four-nics": Case("2 hosts of 2 ranks, four NICs", (2, 2), (1000,) * 4, 85),
+    "unequal-hosts": Case("3 hosts of 3, 2 and 1 shuffled ranks", (3, 2, 1), (1000,), 85, shuffle=1),
+    "unequal-nics": Case("2 hosts of 2 ranks, unequal NICs", (2, 2), (1000, 500, 250), 85),
+}
+SECTIONS = [*CASES, "bytes", "training"]
+
+
+def run_script(bed: Testbed, script: Path, *arguments: str, shuffle: int | None = None) -> Any:
+    """Runs a PyTorch script on every rank, and returns what rank 0 wrote."""
+    with tempfile.TemporaryDirectory() as directory:
+        output = Path(directory) / "result.json"
+        bed.run([sys.executable, script, *arguments, f"--json={output}"], placement=bed.placement(shuffle))
+        return json.loads(output.read_text())
+
+
+def time_collectives(report: Report, case: Case, backends: list[str]) -> None:
+    with case.testbed() as bed:
+        # Measured on both sides of the timings. The faster counts, so that noise cannot flatter them.
+        rate = plain_tcp.measure(bed, seconds=1).bytes_per_second
+        arguments = ["--sizes", str(SIZE), "--backends", *backends]
+        results = run_script(bed, ROOT / "bench/pytorch_worker.py", *arguments, shuffle=case.shuffle)
+        rate = max(rate, plain_tcp.measure(bed, seconds=1).bytes_per_second)
+    times = {(result["op"], result["backend"]): result["microseconds"] / 1000 for result in results}
+    rows = []
+    for op, name in OPS.items():
+        limit, ours, gloo = 1000 * case.least_bytes(op) / rate, times[op, "mixccl"], times.get((op, "gloo"))
+        rows.append([name, limit, ours, 100 * limit / ours, gloo, gloo and Ratio(gloo / ours)])
+        report.target(f"{case.title}: {name}", 100 * limit / ours, at_least=case.percent, unit="%")
+    report.table(
+        f"{case.title}: {format_bytes(SIZE)} of float32, ms. "
+        f"Plain TCP carries {rate * 8e-6:,.0f} of {sum(case.nics):,} Mbit/s",
+        ["collective", "wire limit", "mixccl", "% of limit", "Gloo", "speed-up"],
+        rows,
+    )
+
+
+def count_bytes(report: Report, program: Path) -> None:
+    rows = []
+    for case in CASES.values():
+        with case.testbed() as bed:
+            overhead = plain_tcp.measure(bed, seconds=0.3).overhead
+            before = bed.counters()
+            command = [program, "bench", "all_reduce", "-b", str(SIZE), "-e", str(SIZE), "-w", "0", "-n", "1"]
+            bed.run(command, placement=bed.placement(case.shuffle))
+            calls = 4  # one checked and one timed, out of place and in place
+            most = max(sum(nic.sent for nic in host) for host in bed.traffic_since(before)) / calls
+        least = case.least_bytes("all_reduce")
+        excess = 100 * (most / overhead / least - 1)
+        rows.append([case.title, least / 2**20, most / 2**20, 100 * (overhead - 1), excess])
+        report.target(f"{case.title}: bytes over 2n(H-1)/H", excess, at_most=1, unit="%")
+    report.table(
+        f"What the busiest host's interfaces send for an all-reduce of {format_bytes(SIZE)}",
+        ["testbed", "2n(H-1)/H, MiB", "counted, MiB", "plain TCP's headers, %", "excess, %"],
+        rows,
+    )
+
+
+def time_training(report: Report) -> None:
+    case = CASES["one-nic"]
+    rows = []
+    with case.testbed() as bed:
+        for parallel, name in {"ddp": "DDP", "fsdp2": "FSDP2"}.items():
+            arguments = [str(ROOT / "LICENSE"), f"--parallel={parallel}", f"--steps={TRAINING_STEPS}"]
+            ours = run_script(
+                bed, ROOT / "examples/train.py", *arguments, "--backend=mixccl", "--compute-only"
+            )
+            gloo = run_script(bed, ROOT / "examples/train.py", *arguments, "--backend=gloo")
+            if not all(abs(a - b) < 1e-2 for a, b in zip(ours["losses"], gloo["losses"], strict=True)):
+                sys.exit(
+                    f"the {name} losses differ: {ours['losses']} with mixccl, {gloo['losses']} with Gloo"
+                )
+            speed_up = gloo["step_ms"] / ours["step_ms"]
+            rows.append([name, ours["compute_ms"], ours["step_ms"], gloo["step_ms"], Ratio(speed_up)])
+            if parallel == "ddp":
+                report.target(
+                    "DDP step: shorter than Gloo's by", 100 * (1 - 1 / speed_up), at_least=17, unit="%"
+                )
+            else:
+                report.target("FSDP2 step: against Gloo", speed_up, at_least=1.5)
+    report.table(
+        f"{case.title}: a training step of a GPT with {ours['parameters']:,} parameters, ms",
+        ["parallelism", "compute only", "mixccl", "Gloo", "speed-up"],
+        rows,
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default_build = os.environ.get("BUILD_DIR") or ROOT / "build"
+    parser.add_argument("--build", type=Path, default=default_build, help="the CMake build directory")
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--no-gloo", action="store_true", help="time the collectives with mixccl alone")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables and targets here")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")
+    args = parser.parse_args()
+    build = args.build.resolve()
+    if not (build / "bin/mixccl").exists():
+        parser.error(f"{build} has no bin/mixccl: run `make`, or give --build")
+
+    for name in [name for name in os.environ if name.startswith(("MIXCCL_", "NCCL_", "GLOO_"))]:
+        del os.environ[name]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(build / "python"), os.getenv("PYTHONPATH")]))
+
+    report = Report()
+    try:
+        for section in args.sections:
+            if section == "bytes":
+                count_bytes(report, build / "bin/mixccl")
+            elif section == "training":
+                time_training(report)
+            else:
+                time_collectives(report, CASES[section], ["mixccl"] if args.no_gloo else ["mixccl", "gloo"])
+    except TestbedError as error:
+        sys.exit(str(error))
+    return report.finish(args.json, strict=args.strict)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
