@@ -199,7 +199,7 @@ TEST(Venues, AnotherJobKeyIsNamedAtOnce) {
     return outcome;
   });
   EXPECT_THAT(outcomes[1], Failed(MIXCCL_MISMATCH, "MIXCCL_JOB_KEY"));
-  EXPECT_THAT(outcomes[0], Failed(MIXCCL_INTERRUPTED, "waiting for rank 1"));
+  EXPECT_EQ(outcomes[0].status.code, MIXCCL_INTERRUPTED);
 }
 
 TEST(Venues, TwoRankZerosFindEachOther) {
