@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -67,8 +66,10 @@ def command() -> list[str]:
         raise BuildError(f"{python_headers} has no Python.h; install Python's headers (python3-dev)")
     torch_root = Path(torch.__file__).parent
     headers = [torch_root / "include", python_headers]
-    if not (torch_root / "include/pybind11").exists():
-        headers.append(Path(sys.base_prefix) / "include")  # where conda puts the pybind11 that torch uses
+    # conda links to torch's headers in its prefix, and keeps the matching pybind11 beside them. Naming
+    # /usr/include would break the compiler's own order of directories.
+    if (home := (torch_root / "include/torch").resolve().parent) != Path("/usr/include"):
+        headers.append(home)
     return [
         *find_compiler(),
         *flags(),

@@ -71,12 +71,14 @@ class Backend final : public c10d::Backend {
 
   bool supportsSplitting() const override { return true; }
   // These override in the releases of torch that have them, which 2.8 is not.
+  // NOLINTBEGIN(modernize-use-override)
   WorkPtr gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options);
   void setTimeout(std::chrono::milliseconds timeout);
   c10::intrusive_ptr<Options> getBackendOptions();
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options);
+  // NOLINTEND(modernize-use-override)
 
  private:
   friend class Launch;

@@ -1,5 +1,7 @@
 #include "work.h"
 
+#include <new>
+
 namespace mixccl::pytorch {
 
 Work::Work(int rank, c10d::OpType type, std::uint64_t sequence, std::chrono::milliseconds timeout)
@@ -7,7 +9,8 @@ Work::Work(int rank, c10d::OpType type, std::uint64_t sequence, std::chrono::mil
 
 Work::~Work() {
   if (operation_->belongs_to_parent_process()) {
-    new std::shared_ptr<Operation>(std::move(operation_));  // Leaked: its requests are not ours to free.
+    // Leaked, since its locks may be held by threads that this process lacks.
+    new (std::nothrow) std::shared_ptr<Operation>(std::move(operation_));
   } else {
     operation_->finish_in_background();
   }
