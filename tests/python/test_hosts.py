@@ -1,0 +1,129 @@
+"""Collectives between the testbed's hosts. `mixccl bench` checks every element, and fails on a wrong one."""
+
+import os
+import re
+import signal
+import time
+
+import pytest
+
+import plain_tcp
+from testbed import Host
+
+MIB = 1 << 20
+PATTERNS = ["direct", "one_round", "ring", "recursive", "tree"]
+ALGORITHMS = PATTERNS + [f"hierarchical_{pattern}" for pattern in PATTERNS]
+COLLECTIVES = [
+    *["all_reduce", "all_gather", "all_gather_v", "reduce_scatter", "reduce_scatter_v"],
+    *["all_to_all", "all_to_all_v", "broadcast", "reduce", "gather", "scatter", "sendrecv", "barrier"],
+]
+CALLS = 4  # that bench() makes at each size: one checked and one timed, out of place and in place
+
+
+@pytest.fixture(autouse=True)
+def no_settings(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("MIXCCL_", "NCCL_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def bench(cli):
+    def command(collective, size, *more):
+        sizes = [] if "-b" in more else ["-b", str(size)]
+        return [cli, "bench", collective, *sizes, "-e", str(size), "-w", "0", "-n", "1", *more]
+
+    return command
+
+
+def sent_by_nic(bed, command, **options):
+    before = bed.counters()
+    bed.run(command, **options)
+    return [[nic.sent for nic in host] for host in bed.traffic_since(before)]
+
+
+def wait_until_sent(bed, host, nic, size):
+    deadline = time.monotonic() + 60
+    while bed.counters()[host][nic].sent < size:
+        assert time.monotonic() < deadline, "the link carries nothing"
+        time.sleep(0.005)
+
+
+def test_the_list_of_algorithms_is_complete(testbed, bench):
+    (done,) = testbed([Host()]).run(bench("barrier", 0), env={"MIXCCL_ALGORITHM": "none"}, check=False)
+    assert sorted(re.findall(r"\w+", done.stderr.split("known: ")[1])) == sorted(ALGORITHMS)
+
+
+@pytest.mark.parametrize("algorithm", ["", *ALGORITHMS])
+def test_every_collective_is_right_on_unequal_hosts_with_shuffled_ranks(testbed, bench, algorithm):
+    bed = testbed([Host(3, [None] * 2), Host(2, [None]), Host(1, [None] * 3)])
+    for seed, collective in enumerate(COLLECTIVES):
+        # 28 B, 5.8 KiB and 1.2 MiB: none divides by the ranks, and the last takes several chunks.
+        command = bench(collective, 2 * MIB, "-b", "28", "-f", "211", "-r", str(seed % 6))
+        done = bed.run(command, placement=bed.placement(seed), env={"MIXCCL_ALGORITHM": algorithm})
+        assert "Out of bounds values : 0 OK" in done[0].stdout, collective
+
+
+@pytest.mark.parametrize(
+    ("ranks", "nics", "size", "algorithm"),
+    [
+        ((2, 2), 1, 8 * MIB, ""),
+        ((2, 2), 4, 8 * MIB, ""),
+        ((3, 2, 1), 1, 8 * MIB, ""),
+        ((3, 2, 1), 1, MIB, ""),
+        ((3, 2, 1), 1, 8 * MIB, "hierarchical_ring"),
+        ((2, 1, 1, 1, 1), 1, 8 * MIB, "hierarchical_recursive"),
+    ],
+)
+def test_an_all_reduce_sends_each_byte_between_hosts_once(testbed, bench, ranks, nics, size, algorithm):
+    bed = testbed([Host(count, [1000] * nics) for count in ranks])
+    overhead = plain_tcp.measure(bed, seconds=0.5).overhead
+    options = {"placement": bed.placement(1), "env": {"MIXCCL_ALGORITHM": algorithm}}
+    start_up = sent_by_nic(bed, bench("barrier", 0), **options)
+    sent = sent_by_nic(bed, bench("all_reduce", size), **options)
+    least = 2 * size * (len(ranks) - 1) / len(ranks)
+    for host, idle in zip(sent, start_up, strict=True):
+        assert 0.99 * least <= (sum(host) - sum(idle)) / CALLS <= 1.01 * least * overhead
+
+
+@pytest.mark.parametrize(
+    "network",
+    [{}, {"one_subnet": True}, {"one_subnet": True, "one_switch": True}, {"ipv6": True}],
+    ids=lambda network: "+".join(network) or "subnets",
+)
+def test_a_host_with_one_rank_uses_four_nics_evenly(testbed, bench, network):
+    bed = testbed([Host(1, [250] * 4)] * 2, **network)
+    before = bed.counters()
+    bed.run(bench("all_reduce", 32 * MIB))
+    for host in bed.traffic_since(before):
+        for nic in host:
+            assert nic.sent == pytest.approx(CALLS * 8 * MIB, rel=0.3)
+            assert nic.received == pytest.approx(CALLS * 8 * MIB, rel=0.3)
+
+
+def test_a_faster_nic_carries_more(testbed, bench):
+    bed = testbed([Host(2, [200, 800])] * 2)
+    for slow, fast in sent_by_nic(bed, bench("all_reduce", 32 * MIB)):
+        assert 2 * slow < fast < 8 * slow
+
+
+@pytest.mark.parametrize("silently", [False, True])
+def test_a_link_that_goes_down_in_mid_transfer_leaves_its_work_to_the_others(testbed, bench, silently):
+    bed = testbed([Host(2, [300, 300])] * 2)
+    job = bed.start(bench("all_reduce", 16 * MIB))
+    wait_until_sent(bed, 0, 0, MIB)
+    bed.set_link(0, 0, up=False, silently=silently)
+    done = job.wait(timeout=60)
+    assert "Out of bounds values : 0 OK" in done[0].stdout
+    assert any("from eth0 to eth0 was silent" in rank.stderr for rank in done)
+
+
+def test_a_stopped_peer_loses_no_link(testbed, bench):
+    bed = testbed([Host(1, [500, 500])] * 2)
+    job = bed.start(bench("all_reduce", 32 * MIB))
+    wait_until_sent(bed, 0, 0, MIB)
+    job.signal(1, signal.SIGSTOP)
+    time.sleep(4)  # twice what a dead link is given
+    before = bed.counters()
+    job.signal(1, signal.SIGCONT)
+    assert [rank.stderr for rank in job.wait(timeout=60)] == ["", ""]
+    assert all(nic.sent > 16 * MIB for nic in bed.traffic_since(before)[0])
