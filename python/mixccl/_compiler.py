@@ -66,9 +66,9 @@ def command() -> list[str]:
         raise BuildError(f"{python_headers} has no Python.h; install Python's headers (python3-dev)")
     torch_root = Path(torch.__file__).parent
     headers = [torch_root / "include", python_headers]
-    # conda links to torch's headers in its prefix, and keeps the matching pybind11 beside them. Naming
+    # conda keeps torch's libraries, its headers and the matching pybind11 in the environment's prefix. Naming
     # /usr/include would break the compiler's own order of directories.
-    if (home := (torch_root / "include/torch").resolve().parent) != Path("/usr/include"):
+    if (home := (torch_root / "lib/libc10.so").resolve().parents[1] / "include") != Path("/usr/include"):
         headers.append(home)
     return [
         *find_compiler(),
