@@ -140,6 +140,7 @@ Bytes reduce_integers(const Reduction& reduction) {
   for (std::size_t i = 0; i < reduction.count; ++i) {
     __int128_t total = 0;
     for (std::size_t k = 0; k < reduction.inputs.size(); ++k) {
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number here
       auto value = static_cast<__int128_t>(read<T>(reduction.inputs[k], i));
       if (boolean) value = value != 0;
       if (!reduction.factors.empty()) value *= static_cast<std::int64_t>(reduction.factors[k]);
