@@ -21,6 +21,15 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
+// One turn of a spin loop.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 // Starts a thread that never takes the application's signals. `name` has at most 15 characters.
 std::thread start_thread(const char* name, std::function<void()> body);
 

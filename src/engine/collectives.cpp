@@ -10,9 +10,18 @@ Collectives::Collectives(Roster& roster, std::string communicator, Scheduler sch
     : roster_(roster),
       communicator_(std::move(communicator)),
       ledger_(ledger),
-      programs_(std::move(scheduler), roster.size()),
+      programs_(std::move(scheduler), roster),
+      sprint_(roster, device),
       pipeline_(roster, device, pool),
       history_(kHistory) {}
+
+bool Collectives::sprint(const CollectiveRequest& request) {
+  if (!early_.empty() || someone_gone_ || request.input_to_set_aside != 0) return false;
+  const Program& program = programs_.find(request.call);
+  if (!program.sprints || !sprint_.run(program, request, finished_ + 1)) return false;
+  history_[++finished_ % kHistory] = program.fingerprint;
+  return true;
+}
 
 void Collectives::submit(CollectiveRequest& request) {
   (first_ == nullptr ? first_ : last_->next) = &request;
@@ -26,8 +35,9 @@ void Collectives::start() {
     first_->input = copy->data();
     first_->storage = copy;
   }
-  const Fingerprint& fingerprint = history_[(finished_ + 1) % kHistory] = fingerprint_of(first_->call);
-  pipeline_.start(programs_.find(first_->call), *first_, finished_ + 1, fingerprint);
+  const Program& program = programs_.find(first_->call);
+  history_[(finished_ + 1) % kHistory] = program.fingerprint;
+  pipeline_.start(program, *first_, finished_ + 1, sprint_.take_sends_made());
   running_ = true;
   recheck_ = someone_gone_;
   pipeline_.run();

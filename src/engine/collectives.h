@@ -7,6 +7,7 @@
 #include "engine/parcels.h"
 #include "engine/pipeline.h"
 #include "engine/program_cache.h"
+#include "engine/sprint.h"
 
 namespace mixccl {
 
@@ -18,6 +19,8 @@ class Collectives {
   Collectives(Roster& roster, std::string communicator, Scheduler scheduler, const Device& device,
               ScratchPool& pool, Ledger& ledger);
 
+  // While idle, tries to run a call at once. If that fails, the call must be submitted.
+  bool sprint(const CollectiveRequest& request);
   void submit(CollectiveRequest& request);
   bool idle() const { return first_ == nullptr; }
   // True if anything moved.
@@ -51,6 +54,7 @@ class Collectives {
   std::string communicator_;
   Ledger& ledger_;
   ProgramCache programs_;
+  Sprint sprint_;
   Pipeline pipeline_;
   CollectiveRequest* first_ = nullptr;
   CollectiveRequest* last_ = nullptr;

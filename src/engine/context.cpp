@@ -7,11 +7,11 @@ namespace mixccl {
 Context::Context(Membership membership, std::uint32_t handle, Switchboard& switchboard, ScratchPool& pool,
                  Ledger& ledger)
     : ledger_(ledger),
-      roster_(switchboard, membership.key, handle, membership.rank, std::move(membership.members)),
+      roster_(switchboard, membership.key, handle, membership.rank, std::move(membership.members),
+              membership.crowded),
       collectives_(roster_, membership.name, std::move(membership.scheduler), host_device(), pool, ledger),
       mailbox_(roster_, membership.name, host_device(), ledger),
-      timeout_(membership.timeout),
-      crowded_(membership.crowded) {
+      timeout_(membership.timeout) {
   for (const Member& member : roster_) networked_ |= member.remote->over_network();
 }
 
@@ -23,6 +23,12 @@ void Context::guarded(Work work) {
   } catch (const std::exception&) {
     fail(current_exception_status());
   }
+}
+
+bool Context::sprint(const CollectiveRequest& request) {
+  bool finished = false;
+  guarded([&] { finished = collectives_.sprint(request); });
+  return finished;
 }
 
 void Context::submit(CollectiveRequest& request) {

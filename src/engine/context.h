@@ -29,12 +29,14 @@ class Context {
 
   Roster& roster() { return roster_; }
   const Status& failure() const { return failure_; }
-  bool crowded() const { return crowded_; }
+  bool crowded() const { return roster_.crowded(); }
   // Whether its calls may have to wait for a socket.
   bool networked() const { return networked_; }
   bool idle() const { return collectives_.idle() && mailbox_.idle(); }
   void set_timeout(Milliseconds timeout) { timeout_ = timeout; }
 
+  // While idle. If it returns false, the call must be submitted.
+  bool sprint(const CollectiveRequest& request);
   void submit(CollectiveRequest& request);
   void submit(MessageRequest& request);
   bool advance();
@@ -68,7 +70,6 @@ class Context {
   Collectives collectives_;
   Mailbox mailbox_;
   Milliseconds timeout_;
-  bool crowded_;
   bool networked_ = false;
   Status failure_;
   std::string rumour_;  // the failure, as other ranks are told it

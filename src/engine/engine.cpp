@@ -19,14 +19,6 @@ constexpr Milliseconds kIdleSleep{1000};
 // How long leaving waits for peers that do not take in what they were sent.
 constexpr Milliseconds kFlushLimit{1000};
 
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 // For a counter that only the lock's holder writes.
 template <class T>
 void add(std::atomic<T>& counter, int amount) {
@@ -170,6 +162,9 @@ void Engine::run(Context& context, AnyRequest& request, WaitLimit limit) {
   Hold hold(*this);
   hold.note_change();
   add(visits_, 1);
+  if constexpr (std::is_same_v<AnyRequest, CollectiveRequest>) {
+    if (!core_.busy() && context.sprint(request)) return;
+  }
   core_.submit(context, request);
   try {
     if (drive(

@@ -10,11 +10,11 @@
 namespace mixccl {
 
 void Pipeline::start(const Program& program, const CollectiveRequest& request, std::uint64_t sequence,
-                     const Fingerprint& fingerprint) {
+                     std::uint32_t sends_made) {
   program_ = &program;
   request_ = &request;
   sequence_ = sequence;
-  fingerprint_ = fingerprint;
+  sends_made_ = sends_made;
   steps_ = program.instructions.size();
   chunks_open_ = 0;
   chunks_done_ = steps_ == 0 ? program.chunks : 0;
@@ -102,7 +102,7 @@ Header Pipeline::header(Kind kind, int peer) {
   probed_ |= peer == roster_.next();
   Header result = roster_.header(kind, peer);
   result.sequence = sequence_;
-  result.call = fingerprint_;
+  result.call = program_->fingerprint;
   return result;
 }
 
@@ -121,6 +121,13 @@ void Pipeline::send(Task task) {
   const Program::Partner& partner = program_->partners[step.partner];
   PartnerState& progress = partners_[step.partner];
   const Member& member = roster_[partner.rank];
+  const auto detail = std::bit_cast<std::uint64_t>(task);
+  if (sends_made_ > 0) {
+    --sends_made_;
+    ++progress.handed;
+    probed_ |= partner.rank == roster_.next();
+    return sent(detail);
+  }
   if (member.left) roster_.fail_gone(partner.rank);
 
   pieces_.clear();
@@ -142,7 +149,6 @@ void Pipeline::send(Task task) {
   message.chunk = chunk;
   message.ordinal = step.ordinal;
   ++progress.handed;
-  const auto detail = std::bit_cast<std::uint64_t>(task);
   if (member.remote->send(message, pieces_, {static_cast<Sender*>(this), detail})) sent(detail);
 }
 
@@ -167,26 +173,15 @@ void Pipeline::compute(Task task) {
     operands_.push_back(operand);
   }
   const std::span<std::byte> target = locate(step.target, task.lane);
-  if (step.kind == StepKind::copy) {
-    if (!target.empty()) device_.copy(target.data(), operands_[0], target.size(), step.target.streaming);
-  } else if (!target.empty()) {
-    std::span<const double> factors = step.weights;
-    if (program_->premultiplied) {
-      factors_.clear();
-      for (const Program::Place& place : step.places) {
-        factors_.push_back(place.origin < 0 ? 1 : request_->factors[place.origin]);
-      }
-      factors = factors_;
+  std::span<const double> factors = step.weights;
+  if (program_->premultiplied) {
+    factors_.clear();
+    for (const Program::Place& place : step.places) {
+      factors_.push_back(place.origin < 0 ? 1 : request_->factors[place.origin]);
     }
-    device_.reduce({.dtype = program_->dtype,
-                    .op = program_->op,
-                    .inputs = operands_,
-                    .factors = factors,
-                    .divisor = step.divisor,
-                    .output = target.data(),
-                    .count = target.size() >> std::countr_zero(info(program_->dtype).size),
-                    .streaming = step.target.streaming});
+    factors = factors_;
   }
+  if (!target.empty()) program_->compute(device_, step, operands_, factors, target);
   // Before anything uses the result: a sender may have taken an operand back.
   for (std::size_t index = loans_.size(); index-- > 0;) {
     if (!is_mine(loans_[index])) continue;
@@ -271,7 +266,7 @@ std::optional<Pipeline::Task> Pipeline::receive_of(std::uint32_t partner, const 
   if (fragment.total != expected) {
     fail(MIXCCL_MISMATCH, "{} sent {}, rank {} expected {}", roster_.name(source),
          describe_amount(fragment.total, header.call.dtype), roster_.rank(),
-         describe_amount(expected, fingerprint_.dtype));
+         describe_amount(expected, program_->fingerprint.dtype));
   }
   return task;
 }

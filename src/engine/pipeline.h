@@ -20,8 +20,9 @@ class Pipeline final : public Sender {
   Pipeline(Roster& roster, const Device& device, ScratchPool& pool)
       : roster_(roster), device_(device), pool_(pool) {}
 
+  // A sprint may have made the first sends already.
   void start(const Program& program, const CollectiveRequest& request, std::uint64_t sequence,
-             const Fingerprint& fingerprint);
+             std::uint32_t sends_made);
   // Runs the steps that are ready.
   void run();
   bool has_ready_steps() const { return next_ready_ != ready_.size(); }
@@ -104,7 +105,7 @@ class Pipeline final : public Sender {
   const Program* program_ = nullptr;
   const CollectiveRequest* request_ = nullptr;
   std::uint64_t sequence_ = 0;
-  Fingerprint fingerprint_;
+  std::uint32_t sends_made_ = 0;
   ScratchPool::Buffer scratch_;
   std::size_t steps_ = 0;
   std::uint32_t chunks_open_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/fingerprint.h"
 #include "engine/protocol.h"
 #include "plan/layout.h"
 
@@ -156,7 +157,8 @@ class Compiler {
 }  // namespace
 
 Program::Program(const Call& call, const Schedule& schedule, int ranks)
-    : dtype(call.dtype),
+    : fingerprint(fingerprint_of(call)),
+      dtype(call.dtype),
       op(call.op == MIXCCL_AVG || call.op == MIXCCL_PREMUL_SUM ? MIXCCL_SUM : call.op),
       premultiplied(call.op == MIXCCL_PREMUL_SUM),
       chunks(schedule.chunks),

@@ -1,12 +1,15 @@
 // A schedule worked out for one call's sizes: all that running it needs, in flat arrays. Immutable.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "device/device.h"
 #include "plan/call.h"
 #include "plan/plan.h"
+#include "transport/wire.h"
 
 namespace mixccl {
 
@@ -54,6 +57,23 @@ struct Program {
   // Index into `partners`, or kNone.
   std::uint32_t partner_of(int rank) const;
 
+  // Does a reduce or copy instruction whose target is not empty.
+  void compute(const Device& device, const Instruction& step, std::span<const std::byte* const> operands,
+               std::span<const double> factors, std::span<std::byte> target) const {
+    if (step.kind == StepKind::copy)
+      return device.copy(target.data(), operands[0], target.size(), step.target.streaming);
+    device.reduce({.dtype = dtype,
+                   .op = op,
+                   .inputs = operands,
+                   .factors = factors,
+                   .divisor = step.divisor,
+                   .output = target.data(),
+                   .count = target.size() >> std::countr_zero(info(dtype).size),
+                   .streaming = step.target.streaming});
+  }
+
+  Fingerprint fingerprint;
+  bool sprints = false;  // see Sprint
   DType dtype;
   Op op;  // as Reduction takes it
   bool premultiplied;

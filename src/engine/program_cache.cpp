@@ -1,5 +1,7 @@
 #include "engine/program_cache.h"
 
+#include "engine/sprint.h"
+
 namespace mixccl {
 
 std::size_t ProgramCache::Hash::operator()(const Call& call) const {
@@ -21,7 +23,8 @@ void ProgramCache::look_up(const Call& call) {
       programs_.clear();
       instructions_ = 0;
     }
-    found = programs_.try_emplace(call, call, scheduler_(call), ranks_).first;
+    found = programs_.try_emplace(call, call, scheduler_(call), roster_.size()).first;
+    found->second.sprints = Sprint::suits(found->second, roster_);
     instructions_ += found->second.instructions.size();
   }
   latest_ = &*found;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "engine/program.h"
+#include "engine/roster.h"
 
 namespace mixccl {
 
@@ -12,7 +13,8 @@ using Scheduler = std::function<Schedule(const Call&)>;
 // The programs of one communicator's recent calls. Under the engine's lock.
 class ProgramCache {
  public:
-  ProgramCache(Scheduler scheduler, int ranks) : scheduler_(std::move(scheduler)), ranks_(ranks) {}
+  ProgramCache(Scheduler scheduler, const Roster& roster)
+      : scheduler_(std::move(scheduler)), roster_(roster) {}
 
   // Valid until the next lookup.
   const Program& find(const Call& call) {
@@ -29,7 +31,7 @@ class ProgramCache {
   void look_up(const Call& call);
 
   Scheduler scheduler_;
-  int ranks_;
+  const Roster& roster_;
   Map programs_;
   const Map::value_type* latest_ = nullptr;
   std::size_t instructions_ = 0;

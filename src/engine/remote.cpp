@@ -16,6 +16,7 @@ void Remote::attach(Connection connection, bool own, Poller& poller) {
           channels_.emplace_back(make_shm_channel(poller, *this, std::move(connection.socket))).get();
       if (!own || connection.dialled) out_ = channel;
       if (!own || !connection.dialled) in_ = channel;
+      if (!own) hatch_ = channel->hatch();
     } else {
       if (!connected()) {
         auto channel = make_tcp_channel(poller, *this);
@@ -58,13 +59,15 @@ void Remote::forget(Sender* owner) {
 
 bool Remote::dispose(const Fragment& fragment) {
   const bool intact = fragment.loan == 0 || in_->release(fragment.loan);
-  if ((fragment.header.flags & kEager) != 0) {
-    owed_ += weight(fragment, kEagerOverhead);
-    if (owed_ >= kLargestEager) {
-      send({.kind = static_cast<std::uint8_t>(Kind::refund), .sequence = std::exchange(owed_, 0)});
-    }
-  }
+  if ((fragment.header.flags & kEager) != 0) owe(weight(fragment, kEagerOverhead));
   return intact;
+}
+
+void Remote::owe(std::size_t allowance) {
+  owed_ += allowance;
+  if (owed_ >= kLargestEager) {
+    send({.kind = static_cast<std::uint8_t>(Kind::refund), .sequence = std::exchange(owed_, 0)});
+  }
 }
 
 bool Remote::evict(Fragment& fragment, std::vector<std::byte>& copy) {
@@ -103,6 +106,7 @@ std::vector<LinkReport> Remote::links() const {
 
 void Remote::disconnect() {
   in_ = out_ = network_ = nullptr;
+  hatch_ = nullptr;
   channels_.clear();
 }
 

@@ -58,6 +58,20 @@ class Remote final : Inbox, public std::enable_shared_from_this<Remote> {
   // Copies a lent fragment into `copy` and ends its loan. False as above.
   bool evict(Fragment& fragment, std::vector<std::byte>& copy);
 
+  // Sends an eager message through the hatch, if there is one and the allowance has room.
+  bool put(const Header& header, Bytes message) {
+    if (hatch_ == nullptr || !spend(message.size())) return false;
+    if (hatch_->put(header, message)) return true;
+    allowance_ += message.size() + kEagerOverhead;
+    return false;
+  }
+  // Only once a put() has succeeded.
+  Hatch& hatch() { return *hatch_; }
+  void pop(std::size_t bytes) {
+    hatch_->pop();
+    owe(bytes + kEagerOverhead);
+  }
+
   bool poll() {
     bool moved = false;
     for (const auto& channel : channels_) moved |= channel->poll();
@@ -79,6 +93,7 @@ class Remote final : Inbox, public std::enable_shared_from_this<Remote> {
 
   bool postpone(const Header& header, std::span<const Bytes> pieces, Token token);
   void send_postponed();
+  void owe(std::size_t allowance);
 
   Landing landing(const Fragment& fragment) override { return router_.landing(*this, fragment); }
   void deliver(const Fragment& fragment) override;
@@ -91,6 +106,7 @@ class Remote final : Inbox, public std::enable_shared_from_this<Remote> {
   Channel* out_ = nullptr;
   Channel* in_ = nullptr;  // the same as out_, except between an engine and itself
   TcpChannel* network_ = nullptr;
+  Hatch* hatch_ = nullptr;
   std::deque<Postponed> postponed_;
   std::optional<std::string> lost_;
   std::size_t allowance_ = kAllowance;

@@ -24,11 +24,17 @@ struct Member {
 class Roster {
  public:
   Roster(Switchboard& switchboard, const JobKey& key, std::uint32_t handle, int rank,
-         std::vector<Member> members)
-      : switchboard_(switchboard), key_(key), handle_(handle), rank_(rank), members_(std::move(members)) {}
+         std::vector<Member> members, bool crowded)
+      : switchboard_(switchboard),
+        key_(key),
+        handle_(handle),
+        rank_(rank),
+        members_(std::move(members)),
+        crowded_(crowded) {}
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
+  bool crowded() const { return crowded_; }  // see Membership
   int next() const { return rank_ + 1 == size() ? 0 : rank_ + 1; }
   int previous() const { return (rank_ == 0 ? size() : rank_) - 1; }
   Member& operator[](int peer) { return members_[peer]; }
@@ -41,6 +47,13 @@ class Roster {
             .to = members_[peer].handle,
             .from = handle_,
             .source = static_cast<std::uint32_t>(rank_)};
+  }
+  // As the peer would make it for this rank.
+  Header header_from(Kind kind, int peer) const {
+    return {.kind = static_cast<std::uint8_t>(kind),
+            .to = handle_,
+            .from = members_[peer].handle,
+            .source = static_cast<std::uint32_t>(peer)};
   }
   // Connects when a peer is first needed.
   Remote& reach(int peer) {
@@ -66,6 +79,7 @@ class Roster {
   std::uint32_t handle_;
   int rank_;
   std::vector<Member> members_;
+  bool crowded_;
 };
 
 }  // namespace mixccl

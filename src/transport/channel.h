@@ -64,6 +64,23 @@ struct LinkReport {
   std::uint64_t bytes_received = 0;
 };
 
+// A shorter way through a channel, for a small message that its receiver is already waiting for. It never
+// calls the Inbox, and a message that is not popped is delivered like any other.
+class Hatch {
+ public:
+  static constexpr std::size_t kLargest = 4096;
+
+  virtual ~Hatch() = default;
+
+  // Sends the message if that is possible at once.
+  virtual bool put(const Header& header, Bytes message) = 0;
+  virtual bool has_message() const = 0;
+  // Once it has one: its bytes if it is this one, else null.
+  virtual const std::byte* peek(const Header& header, std::size_t size) const = 0;
+  // Drops the message that peek() has found.
+  virtual void pop() = 0;
+};
+
 // Carries messages between two engines: each fragment exactly once, in no particular order. It never blocks,
 // and always takes in what arrives. Only the holder of the engine's lock touches it.
 class Channel {
@@ -90,6 +107,7 @@ class Channel {
   // makes the channel find out, if it would not otherwise.
   virtual bool flushed() = 0;
 
+  virtual Hatch* hatch() { return nullptr; }
   virtual std::vector<LinkReport> links() const = 0;
 };
 

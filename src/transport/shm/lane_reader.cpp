@@ -1,5 +1,7 @@
 #include "transport/shm/lane_reader.h"
 
+#include <cstring>
+
 #include "base/error.h"
 
 namespace mixccl {
@@ -18,7 +20,7 @@ bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
 }  // namespace
 
 bool LaneReader::deliver() {
-  const Cell& cell = lane_->cells[read_ % Lane::kCells];
+  const Cell& cell = next();
   const Cell::Form form = cell.form;
   Fragment fragment{.header = cell.header, .loan = read_ + 1};
   if (form == Cell::Form::immediate) {
@@ -52,6 +54,24 @@ bool LaneReader::deliver() {
     require(!release(fragment.loan));  // only a revoked reference can outlive its region
   }
   return true;
+}
+
+const std::byte* LaneReader::peek(const Header& header, std::size_t size) const {
+  const Cell& cell = next();
+  if (std::memcmp(&cell.header, &header, sizeof header) != 0) return nullptr;
+  if (size <= sizeof cell.payload) {
+    return cell.form == Cell::Form::immediate && cell.immediate_size == size ? cell.payload.data() : nullptr;
+  }
+  const std::size_t position = cell.elsewhere.position;
+  const bool whole = cell.form == Cell::Form::whole && cell.elsewhere.size == size;
+  return whole && fits(position, size, Lane::kStageBytes) ? lane_->stage.data() + position : nullptr;
+}
+
+void LaneReader::pop() {
+  const Cell& cell = next();
+  bytes_ += cell.form == Cell::Form::immediate ? cell.immediate_size : cell.elsewhere.size;
+  referring_[read_ % Lane::kCells] = false;
+  release(++read_);
 }
 
 const std::byte* LaneReader::locate(const Cell::Elsewhere& reference) {

@@ -18,11 +18,12 @@ class LaneReader {
   LaneReader(SideSocket& socket, Inbox& inbox) : socket_(socket), inbox_(inbox) {}
 
   // Delivers at most one fragment, which is then still in the cache when the engine works on it.
-  bool poll() {
-    if (lane_ == nullptr) return read_notes();
-    return lane_->cells[read_ % Lane::kCells].stamp.load() == static_cast<std::uint32_t>(read_ + 1) &&
-           deliver();
+  bool poll() { return lane_ == nullptr ? read_notes() : has_message() && deliver(); }
+  bool has_message() const {
+    return lane_ != nullptr && next().stamp.load() == static_cast<std::uint32_t>(read_ + 1);
   }
+  const std::byte* peek(const Header& header, std::size_t size) const;
+  void pop();
   bool release(std::uint64_t loan);
   void arm(bool on) {
     if (lane_ != nullptr) lane_->reader_asleep.store(on);
@@ -32,6 +33,7 @@ class LaneReader {
   std::uint64_t bytes() const { return bytes_; }
 
  private:
+  const Cell& next() const { return lane_->cells[read_ % Lane::kCells]; }
   bool deliver();
   const std::byte* locate(const Cell::Elsewhere& reference);
 

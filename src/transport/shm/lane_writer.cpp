@@ -43,6 +43,13 @@ bool LaneWriter::send(const Header& header, std::span<const Bytes> pieces, Token
   return true;
 }
 
+bool LaneWriter::put(const Header& header, Bytes message) {
+  Cursor cursor{.total = message.size()};
+  if (!backlog_.empty() || !write(header, {&message, 1}, nullptr, cursor)) return false;
+  bytes_ += message.size();
+  return true;
+}
+
 bool LaneWriter::write(const Header& header, std::span<const Bytes> pieces, void* owner, Cursor& cursor) {
   do {
     if (!has_room(staged_)) return false;

@@ -20,6 +20,7 @@ class LaneWriter {
   LaneWriter(SideSocket& socket, Inbox& inbox);
 
   bool send(const Header& header, std::span<const Bytes> pieces, Token token);
+  bool put(const Header& header, Bytes message);
   void forget(void* owner);
   bool poll() { return waiting() && catch_up(); }
   void arm(bool on) { lane_->writer_asleep.store(on && waiting()); }

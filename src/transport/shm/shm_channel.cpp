@@ -9,7 +9,7 @@
 namespace mixccl {
 namespace {
 
-class ShmChannel final : public Channel, Poller::Watcher {
+class ShmChannel final : public Channel, Hatch, Poller::Watcher {
  public:
   ShmChannel(Poller& poller, Inbox& inbox, Fd socket)
       : poller_(poller),
@@ -40,11 +40,19 @@ class ShmChannel final : public Channel, Poller::Watcher {
   void tick() override { writer_.tick(); }
   bool flushed() override { return closed_ || writer_.flushed(); }
 
+  Hatch* hatch() override { return this; }
   std::vector<LinkReport> links() const override {
     return {{"shm", "", "", writer_.bytes(), reader_.bytes()}};
   }
 
  private:
+  bool put(const Header& header, Bytes message) override { return !closed_ && writer_.put(header, message); }
+  bool has_message() const override { return reader_.has_message(); }
+  const std::byte* peek(const Header& header, std::size_t size) const override {
+    return reader_.peek(header, size);
+  }
+  void pop() override { reader_.pop(); }
+
   bool ready(std::uint32_t /*events*/) override {
     return guarded([&] {
       const bool news = reader_.read_notes();
