@@ -213,10 +213,10 @@ def test_a_device_mesh_redistributes_tensors(rank):
 @on_new_ranks(4)
 def test_groups_split(rank):
     parts = [[0, 3], [2]]
-    if hasattr(dist.ProcessGroup, "split_group"):
+    if torch.__version__ >= "2.16":
         join(device_id=torch.device("cpu", 0))
         groups = [dist.split_group(split_ranks=parts), dist.new_group([0, 3])]
-    else:  # This torch splits only groups of GPUs.
+    else:  # Older releases bind and split only groups of GPUs.
         join()
         groups = [dist.new_subgroups_by_enumeration(parts)[0], dist.new_group([0, 3])]
     for group, members in zip(groups, [[2] if rank == 2 else [0, 3], [0, 3]], strict=True):

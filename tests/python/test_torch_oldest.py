@@ -14,7 +14,7 @@ def test_torch_2_8(build_dir):
     cache = Path(os.environ.get("MIXCCL_CACHE_DIR") or "~/.cache/mixccl").expanduser()
     python = cache / "torch-2.8/bin/python"
     if not python.exists():
-        pytest.skip(f"there is no {python}; docs/pytorch.md says how to make it")
+        pytest.skip(f"there is no {python}; run scripts/setup.sh oldest")
     # That environment has only torch. pytest and Hypothesis come from this one, which is searched last.
     tools = str(Path(pytest.__file__).parents[1])
     run = f"import sys; sys.path.append({tools!r}); import pytest, torch; "
