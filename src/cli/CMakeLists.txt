@@ -1,6 +1,9 @@
 mixccl_layer(commands
-             SOURCES build_torch.cpp path.cpp processes.cpp run.cpp supervisor.cpp
-             USES mixccl_base mixccl_meet $<TARGET_NAME_IF_EXISTS:mixccl_api>)
+             SOURCES bench.cpp bench_calls.cpp bench_output.cpp bench_values.cpp
+                     build_torch.cpp path.cpp processes.cpp run.cpp supervisor.cpp
+                     doctor.cpp doctor_findings.cpp doctor_output.cpp
+                     plan.cpp plan_cluster.cpp plan_cluster_file.cpp plan_report.cpp
+             USES mixccl_tune nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus mixccl_api)
 
 add_executable(mixccl_cli main.cpp)
 set_target_properties(mixccl_cli PROPERTIES OUTPUT_NAME mixccl)

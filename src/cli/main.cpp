@@ -1,13 +1,20 @@
 // The command line of `mixccl`. CLI11 is slow to compile, so it appears only here: a subcommand is a struct
 // of options and a function, in files of its own.
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <functional>
 #include <map>
 #include <memory>
 
 #include "base/error.h"
+#include "base/text.h"
+#include "cli/bench.h"
+#include "cli/bench_calls.h"
 #include "cli/build_torch.h"
+#include "cli/doctor.h"
 #include "cli/path.h"
+#include "cli/plan.h"
+#include "cli/processes.h"
 #include "cli/run.h"
 
 namespace mixccl::cli {
@@ -19,14 +26,94 @@ constexpr int kBadUsage = 2;
 // What to do once the command line has been read. It returns the exit status.
 using Action = std::function<int()>;
 
+// Where the words for another program start. CLI11 must not see them: it would take "[a,b]" for a list.
+std::size_t start_of_foreign_words(const std::vector<std::string>& words) {
+  if (words.size() > 1 && words[1] == "build-torch") return 2;
+  if (words.size() < 2 || words[1] != "run") return words.size();
+  std::size_t at = 2;
+  while (at < words.size() && words[at].starts_with('-') && words[at] != "--") {
+    at += words[at] == "-n" || words[at] == "--ranks" ? 2 : 1;
+  }
+  return std::min(at, words.size());
+}
+
+std::vector<std::string> foreign_words() {
+  std::vector<std::string> words = own_command_line();
+  words.erase(words.begin(), words.begin() + start_of_foreign_words(words));
+  if (!words.empty() && words.front() == "--") words.erase(words.begin());
+  return words;
+}
+
 Action declare_run(CLI::App& command) {
   const auto options = std::make_shared<RunOptions>();
   command.add_option("-n,--ranks", options->ranks, "Number of ranks")
       ->required()
       ->check(CLI::Range(1, kMostLocalRanks));
-  command.add_option("PROGRAM", options->command, "The program and its arguments")->required();
-  command.positionals_at_end();
+  command.add_option("PROGRAM", "The program, and then its arguments");
+  options->command = foreign_words();
   return [options] { return run_command(*options); };
+}
+
+Action declare_bench(CLI::App& command) {
+  const auto options = std::make_shared<BenchOptions>();
+  const CLI::Range positive(1, INT_MAX, "POSITIVE");
+  const CLI::Range not_negative(0, INT_MAX, "NONNEGATIVE");
+  std::vector<std::string> calls;
+  for (const BenchCall& call : bench_calls()) calls.emplace_back(call.name);
+  command.option_defaults()->always_capture_default();
+  command.add_option("OP", options->call, join(calls))->required();
+  command
+      .add_option("--ranks", options->ranks,
+                  "Start this many ranks here; without it, be one rank under a launcher")
+      ->check(CLI::Range(1, kMostLocalRanks))
+      ->default_str("");
+  command.add_option("-b,--minbytes", options->min_bytes, "First size, such as 64K")->default_str("8");
+  command.add_option("-e,--maxbytes", options->max_bytes, "Last size")->default_str("32M");
+  command.add_option("-f,--stepfactor", options->step_factor, "Factor between sizes")->check(positive);
+  command.add_option("-i,--stepbytes", options->step_bytes, "Bytes between sizes, with -f 1");
+  command.add_option("-d,--datatype", options->type, "Data type, or all");
+  command.add_option("-o,--op", options->op, "Reduction, or all");
+  command.add_option("-r,--root", options->root, "Root rank")->check(not_negative);
+  command.add_option("-n,--iters", options->iterations, "Timed calls")->check(positive);
+  command.add_option("-w,--warmup_iters", options->warmups, "Warm-up calls")->check(not_negative);
+  command.add_flag("--mem-alloc", options->mem_alloc, "Take the buffers from mixccl_mem_alloc");
+  command.add_flag("--json", options->json, "Print JSON instead of the table");
+  return [options] { return bench_command(*options); };
+}
+
+Action declare_doctor(CLI::App& command) {
+  const auto options = std::make_shared<DoctorOptions>();
+  command
+      .add_option("--ranks", options->ranks,
+                  "Start this many ranks here; by default 2 to 4, or none under a launcher")
+      ->check(CLI::Range(1, kMostLocalRanks));
+  command.add_flag("--json", options->json, "Print JSON instead of text");
+  return [options] { return doctor_command(*options); };
+}
+
+Action declare_plan(CLI::App& command) {
+  const auto options = std::make_shared<PlanOptions>();
+  ClusterFlags& cluster = options->cluster;
+  command.add_option("COLLECTIVE", options->collective, "Such as all_reduce")->required();
+  command.add_option("-b,--bytes", options->bytes, "Size of the whole vector, such as 32M");
+  command.add_option("-d,--datatype", options->dtype, "Data type")->capture_default_str();
+  command.add_option("-o,--op", options->op, "Reduction")->capture_default_str();
+  command.add_option("-r,--root", options->root, "Root rank");
+  command.add_flag("--in-place", options->in_place, "The input is part of the output, or the reverse");
+  CLI::Option* file = command.add_option("--cluster", options->cluster_file, "TOML file of the hosts");
+  command.add_option("--hosts", cluster.hosts, "Ranks on each host: 3,2,1, or 256x8")->excludes(file);
+  command.add_option("--nics", cluster.nics, "NICs: one number for all hosts, or a list")->excludes(file);
+  command.add_option("--nic-speed", cluster.nic_speed, "Such as 25Gbit/s, or a list")->excludes(file);
+  command.add_option("--vendors", cluster.vendors, "Such as nvidia,amd: one name, or a list")->excludes(file);
+  command.add_option("--cores", cluster.cores, "Cores: one number, or a list")->excludes(file);
+  command.add_flag("--tcp-only", options->tcp_only, "As MIXCCL_TRANSPORT=tcp");
+  command.add_option("--algorithm", options->algorithm, "As MIXCCL_ALGORITHM");
+  command.add_option("--chunk-size", options->chunk_size, "As MIXCCL_CHUNK_SIZE");
+  command.add_flag("--reproducible", options->reproducible, "As MIXCCL_REPRODUCIBLE=1");
+  command.add_option("--rank", options->rank, "Whose steps to show");
+  command.add_flag("--check", options->check, "Prove the plans of all ranks");
+  command.add_flag("--json", options->json, "Print JSON instead of text");
+  return [options] { return plan_command(*options); };
 }
 
 Action declare_path(CLI::App& command) {
@@ -35,10 +122,8 @@ Action declare_path(CLI::App& command) {
   return [options] { return path_command(*options); };
 }
 
-Action declare_build_torch(CLI::App& command) {
-  command.set_help_flag();
-  command.prefix_command();
-  return [&command] { return build_torch_command(command.remaining()); };
+Action declare_build_torch(CLI::App&) {
+  return [] { return build_torch_command(foreign_words()); };
 }
 
 struct Subcommand {
@@ -49,6 +134,9 @@ struct Subcommand {
 
 constexpr Subcommand kSubcommands[] = {
     {"run", "Start a program as the ranks of one host", declare_run},
+    {"bench", "Time a collective and check its results", declare_bench},
+    {"plan", "Show how a call would run on a described cluster", declare_plan},
+    {"doctor", "Measure a job's links, and say what is slower than it should be", declare_doctor},
     {"path", "Print the folder of the headers, the library or the CMake package", declare_path},
     {"build-torch", "Compile the PyTorch backend for the installed torch", declare_build_torch},
 };
@@ -64,7 +152,7 @@ int dispatch(int argc, char** argv) {
     actions[command] = subcommand.declare(*command);
   }
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(start_of_foreign_words({argv, argv + argc})), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
