@@ -6,6 +6,7 @@
 
 #include "engine/fingerprint.h"
 #include "plan/layout.h"
+#include "transport/shm/regions.h"
 
 namespace mixccl {
 
@@ -18,6 +19,7 @@ void Pipeline::start(const Program& program, const CollectiveRequest& request, s
   steps_ = program.instructions.size();
   chunks_open_ = 0;
   chunks_done_ = steps_ == 0 ? program.chunks : 0;
+  shared_output_ = program.large && find_region({request.output, 1}) != nullptr;
   probed_ = roster_.size() == 1;
   if (program.scratch_bytes != 0) scratch_ = pool_.take(program.scratch_bytes * program.window);
   lanes_.assign(program.window, {});
@@ -181,7 +183,7 @@ void Pipeline::compute(Task task) {
     }
     factors = factors_;
   }
-  if (!target.empty()) program_->compute(device_, step, operands_, factors, target);
+  if (!target.empty()) program_->compute(device_, step, operands_, factors, target, streams(step.target));
   // Before anything uses the result: a sender may have taken an operand back.
   for (std::size_t index = loans_.size(); index-- > 0;) {
     if (!is_mine(loans_[index])) continue;
@@ -290,7 +292,7 @@ Pipeline::Arrival Pipeline::take_data(std::uint32_t partner, const Fragment& fra
       const std::span<std::byte> piece = locate(*place, task->lane);
       const std::span<std::byte> to = piece.subspan(std::min(skip, piece.size()));
       const std::size_t size = std::min(to.size(), rest.size());
-      if (size != 0 && to.data() != rest.data()) device_.copy(to.data(), rest.data(), size, place->streaming);
+      if (size != 0 && to.data() != rest.data()) device_.copy(to.data(), rest.data(), size, streams(*place));
       skip -= piece.size() - to.size();
       rest = rest.subspan(size);
     }

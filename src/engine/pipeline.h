@@ -96,6 +96,10 @@ class Pipeline final : public Sender {
     return program_->instructions[task.instruction];
   }
   TaskState& state(Task task) { return tasks_[task.lane * steps_ + task.instruction]; }
+  bool streams(const Program::Place& place) const {
+    return place.caching >=
+           (shared_output_ ? Program::Caching::streamed_if_shared : Program::Caching::streamed);
+  }
   std::span<std::byte> locate(const Program::Place& place, std::uint32_t lane) const;
 
   Roster& roster_;
@@ -110,6 +114,7 @@ class Pipeline final : public Sender {
   std::size_t steps_ = 0;
   std::uint32_t chunks_open_ = 0;
   std::uint32_t chunks_done_ = 0;
+  bool shared_output_ = false;
   bool inviting_ = false;
   bool probed_ = false;
 

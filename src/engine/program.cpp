@@ -9,6 +9,8 @@
 namespace mixccl {
 namespace {
 
+using Caching = Program::Caching;
+
 template <class Visit>
 void for_each_read(const Step& step, Visit visit) {
   if (step.kind == StepKind::send) std::ranges::for_each(step.slots, visit);
@@ -53,6 +55,10 @@ class Compiler {
       program_.scratch_bytes +=
           piece_bytes(block_extent(call_, plan_, {Area::scratch, slot}).bytes, program_.chunks);
     }
+    // In place, a reduction's output was read a moment ago, and a streaming store would only evict it.
+    const bool just_read = call_.in_place && info(call_.collective).reduces;
+    caching_.assign(std::max<std::size_t>(plan_.blocks, ranks_),
+                    just_read ? Caching::cached : Caching::streamed);
     std::vector<int> peers;
     std::size_t written = 0;
     const auto note_write = [&](Slot slot) {
@@ -62,15 +68,14 @@ class Compiler {
       for_each_read(step, [&](Slot slot) {
         if (slot.area == Area::scratch) ++scratch_[slot.index].readers;
         if (slot.area != Area::output) return;
-        output_read_.resize(std::max<std::size_t>(output_read_.size(), slot.index + 1));
-        output_read_[slot.index] = true;
+        const auto most = step.kind == StepKind::send ? Caching::streamed_if_shared : Caching::cached;
+        caching_[slot.index] = std::min(caching_[slot.index], most);
       });
       if (step.kind == StepKind::send || step.kind == StepKind::receive) peers.push_back(step.peer);
       if (step.kind == StepKind::receive) std::ranges::for_each(step.slots, note_write);
       if (!step.operands.empty()) note_write(step.target);
     }
-    // In place, the output's lines were read a moment ago, and a streaming store would only evict them.
-    streaming_ = written >= kLeastStreamed && !(call_.in_place && info(call_.collective).reduces);
+    program_.large = written >= kLeastStreamed;
     std::ranges::sort(peers);
     peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
     for (const int peer : peers) program_.partners.push_back({.rank = peer});
@@ -81,8 +86,7 @@ class Compiler {
     place.piece = piece_bytes(place.block.bytes, program_.chunks);
     if (slot.area == Area::scratch) place.block.offset = scratch_[slot.index].offset;
     if (place.block.bytes == 0) place.block.offset = 0;  // its buffer may be null
-    place.streaming = streaming_ && slot.area == Area::output &&
-                      !(slot.index < output_read_.size() && output_read_[slot.index]);
+    if (program_.large && slot.area == Area::output) place.caching = caching_[slot.index];
     return place;
   }
 
@@ -150,8 +154,7 @@ class Compiler {
   int ranks_;
   Program& program_;
   std::vector<Scratch> scratch_;
-  std::vector<bool> output_read_;
-  bool streaming_ = false;
+  std::vector<Caching> caching_;  // by output block
 };
 
 }  // namespace

@@ -16,10 +16,18 @@ namespace mixccl {
 struct Program {
   static constexpr std::uint32_t kNone = ~std::uint32_t{0};
 
+  // How an output block is written in a call too large for the caches.
+  enum class Caching : std::uint8_t {
+    cached,
+    // Only sends read it. Peers that map it read it faster from memory than from this core's cache.
+    streamed_if_shared,
+    streamed,  // no step reads it
+  };
+
   // A block, or a run of adjacent ones. Scratch holds only the current piece, at `block.offset`.
   struct Place {
     Area area = Area::input;
-    bool streaming = false;  // written for the caller alone, in a call too large for the caches
+    Caching caching = Caching::cached;
     Extent block;
     std::size_t piece = 0;
     std::uint32_t lender = kNone;  // of an operand: the receive that may leave it in the transport's memory
@@ -59,9 +67,8 @@ struct Program {
 
   // Does a reduce or copy instruction whose target is not empty.
   void compute(const Device& device, const Instruction& step, std::span<const std::byte* const> operands,
-               std::span<const double> factors, std::span<std::byte> target) const {
-    if (step.kind == StepKind::copy)
-      return device.copy(target.data(), operands[0], target.size(), step.target.streaming);
+               std::span<const double> factors, std::span<std::byte> target, bool streaming) const {
+    if (step.kind == StepKind::copy) return device.copy(target.data(), operands[0], target.size(), streaming);
     device.reduce({.dtype = dtype,
                    .op = op,
                    .inputs = operands,
@@ -69,10 +76,11 @@ struct Program {
                    .divisor = step.divisor,
                    .output = target.data(),
                    .count = target.size() >> std::countr_zero(info(dtype).size),
-                   .streaming = step.target.streaming});
+                   .streaming = streaming});
   }
 
   Fingerprint fingerprint;
+  bool large = false;    // some block may be streamed
   bool sprints = false;  // see Sprint
   DType dtype;
   Op op;  // as Reduction takes it

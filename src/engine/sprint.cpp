@@ -87,7 +87,7 @@ bool Sprint::run(const Program& program, const CollectiveRequest& request, std::
                                          : address(place);
     });
     program.compute(device_, step, {operands.data(), step.places.size()}, step.weights,
-                    {request.output + step.target.block.offset, step.target.block.bytes});
+                    {request.output + step.target.block.offset, step.target.block.bytes}, false);
   }
   for (const Program::Partner& partner : program.partners) {
     roster_[partner.rank].remote->pop(bytes_of(program.instructions[partner.receives[0]]));

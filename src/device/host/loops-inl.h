@@ -29,6 +29,15 @@ HWY_INLINE std::size_t bytes_to_boundary(const std::byte* address, std::size_t a
   return -reinterpret_cast<std::uintptr_t>(address) % alignment;
 }
 
+// Data that is streamed out comes from memory too, and the hardware's own prefetching stops at every page.
+template <std::size_t kBytes>
+HWY_INLINE void prefetch_ahead(const std::byte* from) {
+  constexpr std::size_t kAhead = 2048;
+  for (std::size_t line = 0; line < kBytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + kAhead + line));
+  }
+}
+
 // Memory is read and written as bytes, because it need not be aligned even for one element.
 template <class Format, class D>
 HWY_INLINE hn::Vec<D> load(D d, const std::byte* from) {
@@ -71,6 +80,9 @@ HWY_INLINE std::size_t sweep(D d, const Operator& op, const Reduction& reduction
   const auto inputs = reduction.inputs;
   std::byte* const output = reduction.output;
   for (; at + kVectors * kWidth <= end; at += kVectors * kWidth) {
+    if (streaming) {
+      for (const std::byte* input : inputs) prefetch_ahead<kVectors * kWidth>(input + at);
+    }
     hn::Vec<D> totals[kVectors];
     for (std::size_t v = 0; v < kVectors; ++v)
       totals[v] = op.start(d, load<Format>(d, inputs[0] + at + v * kWidth));
@@ -143,6 +155,7 @@ inline void stream_copy(std::byte* to, const std::byte* from, std::size_t bytes)
     at = std::min(bytes, bytes_to_boundary(to, kLine));
     std::memcpy(to, from, at);
     for (const std::size_t end = bytes - (bytes - at) % kLine; at < end; at += hn::Lanes(d)) {
+      prefetch_ahead<1>(from + at);
       hn::Stream(hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(from + at)), d,
                  reinterpret_cast<std::uint8_t*>(to + at));
     }
