@@ -11,18 +11,17 @@ void check_algorithm_name(const std::string& name) {
 }
 
 struct Selector::Model {
-  Model(Topology described, Policy policy)
+  Model(Topology described, Policy asked)
       : topology(std::move(described)),
+        policy(std::move(asked)),
         forced(policy.algorithm.empty() ? nullptr : &find_named(kAlgorithms, policy.algorithm, "algorithm")),
-        chunk_bytes(policy.chunk_bytes),
-        reproducible(policy.reproducible),
         planner(topology),
         cost_model(topology, planner, costs) {}
 
   Candidate consider(const Algorithm& algorithm, const Call& call, std::optional<double> allowance) const {
-    const std::string_view obstacle = planner.obstacle(algorithm, call, reproducible);
+    const std::string_view obstacle = planner.obstacle(algorithm, call, policy.reproducible);
     if (!obstacle.empty()) return {&algorithm, std::nullopt, obstacle};
-    const std::optional<Estimate> estimate = cost_model.estimate(algorithm, call, chunk_bytes);
+    const std::optional<Estimate> estimate = cost_model.estimate(algorithm, call, policy.chunk_bytes);
     if (!estimate) return {&algorithm, std::nullopt, "it needs too much scratch"};
     if (algorithm.hierarchical && topology.hosts.size() == 1)
       return {&algorithm, estimate, "there is one host"};
@@ -45,9 +44,8 @@ struct Selector::Model {
   }
 
   const Topology topology;
+  const Policy policy;
   const Algorithm* const forced;
-  const std::size_t chunk_bytes;
-  const bool reproducible;
   const Costs costs;
   const Planner planner;
   const CostModel cost_model;

@@ -53,7 +53,7 @@ int network_rounds(const Topology& topology, const std::vector<Plan>& plans) {
 
 TEST(Algorithms, AreRightOnRandomTopologies) {
   std::set<std::pair<std::string_view, Collective>> proven;
-  for (int seed = 0; seed < effort(4000, 40000); ++seed) {
+  for (int seed = 0; seed < seeds(4000); ++seed) {
     Dice dice(seed);
     const Topology topology = random_topology(dice, 64);
     const Planner planner(topology);

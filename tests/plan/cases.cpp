@@ -29,6 +29,13 @@ int effort(int quick, int full) {
   return value != nullptr && std::string_view(value) == "1" ? full : quick;
 }
 
+int seeds(int usual) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  usual /= 10;
+#endif
+  return effort(usual, 10 * usual);
+}
+
 std::size_t Dice::size_below(std::size_t limit) {
   return below(std::max<std::size_t>(limit >> below(std::bit_width(limit)), 1));
 }

@@ -18,6 +18,8 @@ inline constexpr std::size_t kMiB = 1 << 20;
 
 // `quick`, or `full` when the environment has FULL_TESTS=1.
 int effort(int quick, int full);
+// How many seeds to try: ten times as many in the full tests, and a tenth under a sanitizer.
+int seeds(int usual);
 
 // The same numbers with every standard library, unlike its distributions.
 class Dice {

@@ -46,7 +46,7 @@ Policy random_policy(Dice& dice) {
 }
 
 TEST(Selector, GivesAllRanksRightPlansAndOnePipelineWithinTheScratch) {
-  for (int seed = 0; seed < effort(9000, 90000); ++seed) {
+  for (int seed = 0; seed < seeds(9000); ++seed) {
     Dice dice(seed);
     const Topology topology = random_topology(dice, 64);
     const Policy policy = random_policy(dice);
@@ -89,7 +89,7 @@ TEST(Selector, BoundsTheScratchOn2048Ranks) {
 }
 
 TEST(Selector, SendsNoMoreThanItMustInALargeAllReduce) {
-  for (int seed = 0; seed < effort(3000, 30000); ++seed) {
+  for (int seed = 0; seed < seeds(3000); ++seed) {
     Dice dice(seed);
     const Topology topology = random_topology(dice, 64);
     const Call call = float_call(Collective::all_reduce, kMiB + 4 * dice.size_below(256 * kMiB));
@@ -138,7 +138,7 @@ TEST(Selector, KeepsTheRampShortBetweenHosts) {
 }
 
 TEST(Selector, KeepsMessagesSmallEnoughToReduceFromSharedMemory) {
-  for (int seed = 0; seed < 2000; ++seed) {
+  for (int seed = 0; seed < seeds(2000); ++seed) {
     Dice dice(seed);
     const Topology topology = hosts_of({dice.between(2, 24)});
     const Selector selector(topology, {.algorithm = random_policy(dice).algorithm});
