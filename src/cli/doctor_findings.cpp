@@ -162,11 +162,12 @@ class Diagnosis {
       }
     }
     for (const auto& [rank, names] : used) {
-      for (const Nic& nic : machine(rank).nics) {
+      const Machine& own = machine(rank);
+      for (const Nic& nic : own.nics) {
         if (names.contains(nic.name) || in_subnet(nic.addresses.at(0).ip, {"127.0.0.0", 8})) continue;
         std::string cure =
             "give it a subnet or a route in common with a NIC of the other hosts, and open the firewall";
-        const auto twin = [&](const NicAddress& address) { return has_twin(machine(rank), nic, address); };
+        const auto twin = [&](const NicAddress& address) { return has_twin(own, nic, address); };
         if (std::ranges::any_of(nic.addresses, twin)) {
           cure =
               "it shares its subnet with another NIC. If it is cabled to the other hosts, enable IPv6 on it "

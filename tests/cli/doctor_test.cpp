@@ -105,9 +105,9 @@ TEST(Doctor, EscapesTextInJson) {
 
 TEST(Doctor, TriesEveryRankInFewRoundsThatShareNothing) {
   for (const int hosts : {1, 2, 3, 4, 7, 256}) {
-    std::vector<Machine> machines;
-    for (int rank = 0; rank < 8 * hosts - 3; ++rank)
-      machines.push_back({.host_key = std::to_string(rank % hosts)});
+    std::vector<Machine> machines(8 * hosts - 3);
+    for (int rank = 0; rank < std::ssize(machines); ++rank)
+      machines[rank].host_key = std::to_string(rank % hosts);
     std::vector<const Machine*> pointers;
     pointers.reserve(machines.size());
     for (const Machine& machine : machines) pointers.push_back(&machine);
