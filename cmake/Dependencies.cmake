@@ -68,7 +68,6 @@ if(NOT MIXCCL_FETCH_ALL)
   endif()
   if(MIXCCL_BUILD_TESTS)
     find_package(GTest 1.11 CONFIG QUIET)
-    find_package(rapidcheck CONFIG QUIET)
   endif()
 endif()
 
@@ -128,9 +127,4 @@ if(MIXCCL_BUILD_TESTS AND NOT TARGET GTest::gmock_main)
   mixccl_fetch(googletest OFF INSTALL_GTEST FROM
     URL https://github.com/google/googletest/archive/refs/tags/release-1.12.1.tar.gz
     URL_HASH SHA256=81964fe578e9bd7c94dfdb09c8e4d6e6759e19967e397dbea48d1c10e45d0df2)
-endif()
-
-if(MIXCCL_BUILD_TESTS AND NOT TARGET rapidcheck)
-  mixccl_fetch(rapidcheck TARGETS rapidcheck FROM
-    GIT_REPOSITORY https://github.com/emil-e/rapidcheck.git GIT_TAG 08b5058)
 endif()

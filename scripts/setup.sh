@@ -111,7 +111,7 @@ set_up() {
     build)
       install_packages ca-certificates ccache cmake g++ git make ninja-build pkg-config \
         libcli11-dev libfmt-dev libhwloc-dev libhwy-dev libsodium-dev libtomlplusplus-dev nlohmann-json3-dev \
-        libgmock-dev libgtest-dev librapidcheck-dev
+        libgmock-dev libgtest-dev
       ;;
     python) set_up_python ;;
     network) install_packages ethtool iproute2 nftables strace ;;
