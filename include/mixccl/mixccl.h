@@ -131,7 +131,7 @@ MIXCCL_API mixccl_result_t mixccl_comm_split(mixccl_comm_t parent, int color, in
 /* Fails the pending and later calls of all ranks. The handle stays valid until it is destroyed. */
 MIXCCL_API mixccl_result_t mixccl_comm_abort(mixccl_comm_t comm);
 /* Finishes this rank's pending collectives and sends, cancels its unmatched receives, and frees the handle.
- * Requests stay valid. */
+ * Requests stay valid, and calls that other threads are already in return first. */
 MIXCCL_API mixccl_result_t mixccl_comm_destroy(mixccl_comm_t comm);
 MIXCCL_API mixccl_result_t mixccl_comm_rank(mixccl_comm_t comm, int* rank);
 MIXCCL_API mixccl_result_t mixccl_comm_size(mixccl_comm_t comm, int* ranks);

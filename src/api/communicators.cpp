@@ -99,6 +99,7 @@ mixccl_result_t mixccl_comm_split(mixccl_comm_t parent, int color, int key, mixc
       fail(MIXCCL_INVALID_ARGUMENT, "color is {}; expected MIXCCL_NO_COLOR, or 0 or more", color);
     }
     Options options = communicator.options();
+    options.settings.timeout = communicator.timeout();
     options.name += fmt::format("/{}", color);
     options = configure(std::move(options), config);
     if (options.private_engine && !communicator.options().private_engine) {

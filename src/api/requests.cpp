@@ -122,7 +122,12 @@ mixccl_result_t mixccl_request_notify(mixccl_request_t request,
     const auto count = [countdown, callback, context](const Status& /*of_one*/) {
       if (--countdown->left != 0) return;
       const Status status = outcome(countdown->calls);
+      // This thread may be in the middle of a group, which the callback's own calls must not join.
+      const int depth = std::exchange(group_depth, 0);
+      mixccl_request* const calls = std::exchange(group_calls, nullptr);
       callback(context, status.code, status.message.c_str());
+      group_depth = depth;
+      group_calls = calls;
     };
     for (const mixccl_request::Part& part : countdown->calls.parts) {
       if (const std::shared_ptr<Engine> engine = engine_of(part)) {

@@ -157,7 +157,7 @@ void Collectives::check_age(Clock::time_point now, Milliseconds timeout) {
 }
 
 Status Collectives::refuse(const CollectiveRequest& request, const Status& cause) {
-  return {cause.code, fmt::format("{} #{} on \"{}\": {}", info(request.call.collective).name, ++finished_,
+  return {cause.code, fmt::format("{} #{} on \"{}\": {}", name_of(fingerprint_of(request.call)), ++finished_,
                                   communicator_, cause.message)};
 }
 

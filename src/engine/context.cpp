@@ -75,7 +75,7 @@ void Context::deliver(Remote& from, const Fragment& fragment) {
   }
   guarded([&] {
     if (kind <= Kind::credit) return collectives_.deliver(from, fragment);
-    if (kind <= Kind::accept) return mailbox_.deliver(from, fragment);
+    if (kind <= Kind::decline) return mailbox_.deliver(from, fragment);
     take_notice(from, fragment);
   });
 }
@@ -163,8 +163,11 @@ void Context::say_farewell() {
   collectives_.abandon(destroyed);
   mailbox_.abandon(destroyed);
   for (int peer = 0; peer < roster_.size(); ++peer) {
-    if (roster_[peer].in_touch && !roster_[peer].left)
-      roster_[peer].remote->send(roster_.header(Kind::farewell, peer));
+    const Member& member = roster_[peer];
+    // A farewell that overtook data would fail a call that can still finish.
+    if (member.in_touch && !member.left && member.remote->flushed()) {
+      member.remote->send(roster_.header(Kind::farewell, peer));
+    }
   }
 }
 

@@ -33,6 +33,9 @@ class Context {
   // Whether its calls may have to wait for a socket.
   bool networked() const { return networked_; }
   bool idle() const { return collectives_.idle() && mailbox_.idle(); }
+  // The threads inside a blocking call on it. They still use it after their calls have ended.
+  int& callers() { return callers_; }
+  Milliseconds timeout() const { return timeout_; }
   void set_timeout(Milliseconds timeout) { timeout_ = timeout; }
 
   // While idle. If it returns false, the call must be submitted.
@@ -53,7 +56,7 @@ class Context {
   void fail(const Status& cause, bool elsewhere = false);
 
   // Leaving takes three steps: stop receiving, wait until it is idle and flushed, say farewell.
-  void cancel_unmatched_receives() { mailbox_.cancel_unmatched_receives(); }
+  void stop_receiving() { mailbox_.stop_receiving(); }
   bool flushed();
   void say_farewell();
 
@@ -70,6 +73,7 @@ class Context {
   Collectives collectives_;
   Mailbox mailbox_;
   Milliseconds timeout_;
+  int callers_ = 0;
   bool networked_ = false;
   Status failure_;
   std::string rumour_;  // the failure, as other ranks are told it

@@ -67,8 +67,8 @@ class Engine::Hold {
     Ledger& ledger = engine.core_.ledger();
     const auto finished =
         ledger.has_finished() ? ledger.take_finished() : std::vector<std::shared_ptr<Request>>();
-    lock_.unlock();
     if (orphaned) engine.ring();
+    lock_.unlock();  // from here on, another thread may destroy the engine
     for (const std::shared_ptr<Request>& request : finished) Ledger::run_callbacks(*request);
   }
 
@@ -146,11 +146,12 @@ void Engine::close(std::uint32_t handle, Context* context, WaitLimit limit) {
   Hold hold(*this);
   hold.note_change();
   if (context != nullptr) {
-    context->cancel_unmatched_receives();
+    context->stop_receiving();
     if (drive(
             hold, [&] { return context->idle(); }, limit) != Waited::done) {
       context->fail({MIXCCL_INTERRUPTED, "interrupted"});
     }
+    drive(hold, [&] { return context->callers() == 0; }, {});
     drive(hold, [&] { return context->flushed(); }, {kFlushLimit});
   }
   core_.remove(handle);
@@ -166,16 +167,16 @@ void Engine::run(Context& context, AnyRequest& request, WaitLimit limit) {
     if (!core_.busy() && context.sprint(request)) return;
   }
   core_.submit(context, request);
+  ++context.callers();
   try {
-    if (drive(
-            hold, [&] { return request.done(); }, limit) == Waited::done)
-      return;
-    context.fail({MIXCCL_INTERRUPTED, "interrupted"});
+    const auto done = [&] { return request.done(); };
+    if (drive(hold, done, limit) != Waited::done) context.fail({MIXCCL_INTERRUPTED, "interrupted"});
   } catch (const std::exception&) {
     // The request is on the caller's stack, and must not stay queued.
     if (!hold) hold.take();
     context.fail(current_exception_status());
   }
+  --context.callers();
   hold.note_change();
 }
 

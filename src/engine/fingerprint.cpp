@@ -3,15 +3,21 @@
 #include <fmt/core.h>
 
 namespace mixccl {
+namespace {
+
+bool is_errand(const Fingerprint& call) { return !kCollectives[call.collective].reduces && call.op != 0; }
+
+}  // namespace
 
 Fingerprint fingerprint_of(const Call& call) {
   const CollectiveInfo& collective = info(call.collective);
-  Fingerprint result{.bytes = call.bytes,
-                     .detail = collective.rooted ? static_cast<std::uint32_t>(call.root) : 0,
-                     .collective = static_cast<std::uint8_t>(call.collective),
-                     .dtype = static_cast<std::uint8_t>(call.dtype),
-                     .op = static_cast<std::uint8_t>(collective.reduces ? call.op : 0),
-                     .uneven = call.uneven()};
+  Fingerprint result{
+      .bytes = call.bytes,
+      .detail = collective.rooted ? static_cast<std::uint32_t>(call.root) : 0,
+      .collective = static_cast<std::uint8_t>(call.collective),
+      .dtype = static_cast<std::uint8_t>(call.dtype),
+      .op = collective.reduces ? static_cast<std::uint8_t>(call.op) : static_cast<std::uint8_t>(call.errand),
+      .uneven = call.uneven()};
   // No rank knows all sizes of an uneven all-to-all; there each message's own size is checked.
   if (call.uneven() && call.collective != Collective::all_to_all) {
     std::uint64_t hash = 0;
@@ -42,11 +48,13 @@ std::string describe_amount(std::uint64_t bytes, std::uint8_t dtype) {
 }
 
 std::string_view name_of(const Fingerprint& call) {
-  return call.collective < kCollectives.size() ? kCollectives[call.collective].name : "an unknown call";
+  if (call.collective >= kCollectives.size()) return "an unknown call";
+  if (!is_errand(call)) return kCollectives[call.collective].name;
+  return static_cast<Errand>(call.op) == Errand::split ? "split" : "a reduction with premul_sum";
 }
 
 std::string describe(const Fingerprint& call) {
-  if (call.collective >= kCollectives.size()) return std::string(name_of(call));
+  if (call.collective >= kCollectives.size() || is_errand(call)) return std::string(name_of(call));
   const CollectiveInfo& collective = kCollectives[call.collective];
   if (collective.collective == Collective::barrier) return "barrier()";
   std::string arguments = describe_amount(call.bytes, call.dtype);

@@ -26,8 +26,9 @@ void Mailbox::submit(MessageRequest& request) {
   const Key key(request.peer, counters_[request.peer].sent++);
   sends_[key] = {&request};
   Remote& remote = roster_.reach(request.peer);
-  check_gone(request);
-  if (remote.spend(request.bytes)) {
+  if (end_if_gone(request)) {
+    sends_.erase(key);
+  } else if (remote.spend(request.bytes)) {
     hand_over(key, kEager);
   } else {
     remote.send(header(Kind::offer, key, request));
@@ -68,18 +69,22 @@ void Mailbox::post(MessageRequest& receive) {
   } else {
     for (int peer = 0; peer < roster_.size(); ++peer) roster_.reach(peer);
   }
-  check_gone(receive);
+  if (end_if_gone(receive)) posted_.pop_back();
 }
 
 void Mailbox::deliver(Remote& from, const Fragment& fragment) {
   const Header& header = fragment.header;
   const Key key(static_cast<int>(header.source), header.sequence);
   const auto kind = static_cast<Kind>(header.kind);
-  if (kind == Kind::accept) {
+  if (kind == Kind::accept || kind == Kind::decline) {
     from.dispose(fragment);
     const auto send = sends_.find(key);
+    if (send == sends_.end() && roster_.gone(key.first)) return;
     if (send == sends_.end() || send->second.handed) roster_.fail_malformed(key.first);
-    return hand_over(key, 0);
+    if (kind == Kind::accept) return hand_over(key, 0);
+    MessageRequest& request = *sends_.extract(send).mapped().request;
+    const std::string why = roster_.name(key.first) + " is destroying the communicator";
+    return ledger_.finish(request, refuse(request, {MIXCCL_PEER_LOST, why}));
   }
   const auto [letter, is_new] = letters_.try_emplace(key);
   Incoming& incoming = letter->second;
@@ -108,13 +113,21 @@ void Mailbox::sort(int source) {
     const auto found = std::ranges::find_if(
         posted_, [&](const MessageRequest* receive) { return wants(*receive, source, letter->second.tag); });
     if (found == posted_.end()) {
-      unmatched_.push_back(letter);
+      leave_unmatched(letter);
     } else {
       MessageRequest& receive = **found;
       posted_.erase(found);
       match(letter, receive);
     }
   }
+}
+
+void Mailbox::leave_unmatched(Letters::iterator letter) {
+  if (receiving_) return unmatched_.push_back(letter);
+  if (!letter->second.offered) return;
+  Header answer = roster_.header(Kind::decline, letter->first.first);
+  answer.sequence = letter->first.second;
+  roster_[letter->first.first].remote->send(answer);
 }
 
 void Mailbox::match(Letters::iterator letter, MessageRequest& receive) {
@@ -172,21 +185,29 @@ void Mailbox::evict() {
   }
 }
 
-void Mailbox::check_gone(const MessageRequest& request) const {
-  if (request.peer != MIXCCL_ANY_SOURCE) {
-    if (roster_.gone(request.peer)) roster_.fail_gone(request.peer);
-    return;
+bool Mailbox::end_if_gone(MessageRequest& request) {
+  int peer = request.peer;
+  if (peer == MIXCCL_ANY_SOURCE) {
+    for (int other = 0; other < roster_.size(); ++other) {
+      if (other != roster_.rank() && !roster_.gone(other)) return false;
+    }
+    peer = roster_.next();
   }
-  for (int peer = 0; peer < roster_.size(); ++peer) {
-    if (peer != roster_.rank() && !roster_.gone(peer)) return;
-  }
-  if (roster_.size() > 1) roster_.fail_gone(roster_.next());
+  if (!roster_.gone(peer)) return false;
+  if (!roster_[peer].left) roster_.fail_gone(peer);
+  // A spare receive is no reason to fail the collectives that this rank has yet to finish.
+  ledger_.finish(request, refuse(request, roster_.why_gone(peer)));
+  return true;
 }
 
 void Mailbox::check_departed() {
-  for (const MessageRequest* receive : posted_) check_gone(*receive);
-  for (const auto& [key, send] : sends_) {
-    if (!send.handed || roster_[key.first].remote->lost()) check_gone(*send.request);
+  for (auto receive = posted_.begin(); receive != posted_.end();) {
+    receive = end_if_gone(**receive) ? posted_.erase(receive) : std::next(receive);
+  }
+  for (auto send = sends_.begin(); send != sends_.end();) {
+    const int peer = send->first.first;
+    if (send->second.handed && roster_[peer].remote->lost()) roster_.fail_gone(peer);
+    send = !send->second.handed && end_if_gone(*send->second.request) ? sends_.erase(send) : std::next(send);
   }
   for (const auto& [key, incoming] : letters_) {
     if (incoming.receive != nullptr && roster_.gone(key.first)) roster_.fail_gone(key.first);
@@ -218,7 +239,9 @@ Status Mailbox::refuse(const MessageRequest& request, const Status& cause) const
                       request.tag, communicator_, cause.message)};
 }
 
-void Mailbox::cancel_unmatched_receives() {
+void Mailbox::stop_receiving() {
+  receiving_ = false;
+  for (const Letters::iterator letter : std::exchange(unmatched_, {})) leave_unmatched(letter);
   for (MessageRequest* receive : std::exchange(posted_, {})) {
     ledger_.finish(*receive, refuse(*receive, {MIXCCL_ABORTED, "the communicator was destroyed"}));
   }

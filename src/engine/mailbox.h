@@ -31,7 +31,8 @@ class Mailbox final : public Sender {
   void check_departed();
   void check_age(Clock::time_point now, Milliseconds timeout);
 
-  void cancel_unmatched_receives();
+  // Cancels the unmatched receives, and declines every letter that would wait for one.
+  void stop_receiving();
   // Ends all calls, and drops what has arrived.
   void abandon(const Status& cause);
   // 'recv from rank 3 with tag 7 on "pp": <cause>'
@@ -68,7 +69,9 @@ class Mailbox final : public Sender {
   void finish_if_whole(Letters::iterator letter);
   template <class Visit>
   void for_each_request(Visit visit);
-  void check_gone(const MessageRequest& request) const;
+  void leave_unmatched(Letters::iterator letter);
+  // Finishes a request whose peer has left, and then returns true. Throws if the peer was lost instead.
+  bool end_if_gone(MessageRequest& request);
 
   Roster& roster_;
   std::string communicator_;
@@ -80,6 +83,7 @@ class Mailbox final : public Sender {
   std::list<Letters::iterator> unmatched_;  // in the order of their turns
   std::list<MessageRequest*> posted_;
   std::size_t matched_ = 0;
+  bool receiving_ = true;
 };
 
 }  // namespace mixccl

@@ -5,6 +5,7 @@
 #include "engine/fingerprint.h"
 #include "engine/protocol.h"
 #include "plan/layout.h"
+#include "plan/planner.h"
 
 namespace mixccl {
 namespace {
@@ -104,7 +105,8 @@ class Compiler {
     const bool credited = program_.chunks > 1 || bytes > kLargestEager;
     if (step.kind == StepKind::send) {
       partner.outgoing += program_.chunks;
-      partner.gives_credit |= credited;
+      // In an uneven all-to-all the receiver may expect another size, and must still be made to look.
+      partner.gives_credit |= credited && !has_private_sizes(call_);
       return;
     }
     partner.incoming += program_.chunks + bytes;

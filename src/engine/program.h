@@ -55,7 +55,7 @@ struct Program {
     std::vector<std::uint32_t> receives;  // instructions, by ordinal
     std::uint64_t incoming = 0;           // of the whole call: its bytes, plus one for each message
     std::uint64_t outgoing = 0;           // messages of the whole call
-    // Whether the receiver gives credit unasked. Both ends work this out alike.
+    // Whether the receiver is sure to give credit unasked.
     bool gives_credit = false;
     bool gets_credit = false;
   };

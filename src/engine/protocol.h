@@ -17,8 +17,9 @@ enum class Kind : std::uint8_t {
 
   // Of the point-to-point message `sequence` between two ranks. `chunk` is its tag.
   letter,
-  offer,   // announces a letter that is not sent eagerly
-  accept,  // its receive is posted
+  offer,    // announces a letter that is not sent eagerly
+  accept,   // its receive is posted
+  decline,  // it never will be
 
   // Of a communicator.
   greeting,  // the sender now depends on the receiver, and wants to hear when that one fails or leaves

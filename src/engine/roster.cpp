@@ -21,11 +21,13 @@ std::string Roster::name(int peer) const {
   return fmt::format("rank {} (host {})", peer, members_[peer].endpoint.machine.hostname);
 }
 
-void Roster::fail_gone(int peer) const {
+Status Roster::why_gone(int peer) const {
   const Member& member = members_[peer];
-  if (member.left) fail(MIXCCL_PEER_LOST, "{} has destroyed the communicator", name(peer));
-  fail(MIXCCL_PEER_LOST, "lost {}: {}", name(peer), member.remote->lost().value_or(""));
+  if (member.left) return {MIXCCL_PEER_LOST, fmt::format("{} has destroyed the communicator", name(peer))};
+  return {MIXCCL_PEER_LOST, fmt::format("lost {}: {}", name(peer), member.remote->lost().value_or(""))};
 }
+
+void Roster::fail_gone(int peer) const { throw Error(MIXCCL_PEER_LOST, why_gone(peer).message); }
 
 void Roster::fail_withdrawn(int peer) const {
   fail(MIXCCL_PEER_LOST, "{} gave up the call while its data was being read", name(peer));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/remote.h"
 
 namespace mixccl {
@@ -66,6 +67,7 @@ class Roster {
 
   // "rank 5 (host gpu17)"
   std::string name(int peer) const;
+  Status why_gone(int peer) const;
   [[noreturn]] void fail_gone(int peer) const;
   // For a fragment whose sender took its bytes back.
   [[noreturn]] void fail_withdrawn(int peer) const;

@@ -7,8 +7,9 @@
 namespace mixccl {
 namespace {
 
-void describe_all_gather(CollectiveRequest& request, const void* input, void* output, std::size_t bytes) {
-  request.call = {.collective = Collective::all_gather, .bytes = bytes};
+void describe_all_gather(CollectiveRequest& request, Errand errand, const void* input, void* output,
+                         std::size_t bytes) {
+  request.call = {.collective = Collective::all_gather, .bytes = bytes, .errand = errand};
   request.input = static_cast<const std::byte*>(input);
   request.output = static_cast<std::byte*>(output);
 }
@@ -71,7 +72,7 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, Options op
   policy.algorithm.copy(mine.algorithm.data(), mine.algorithm.size() - 1);
   std::vector<Entry> entries(cards_.size());
   CollectiveRequest request;
-  describe_all_gather(request, &mine, entries.data(), sizeof mine);
+  describe_all_gather(request, Errand::split, &mine, entries.data(), sizeof mine);
   run(request);
   if (color == MIXCCL_NO_COLOR) return nullptr;
 
@@ -96,7 +97,7 @@ void Communicator::share_factor(double factor, CollectiveRequest& request) {
   // A factor is applied where its rank's input is reduced, so that the product is never rounded on its own.
   const auto factors = std::make_shared<std::vector<double>>(cards_.size(), factor);
   const auto gather = std::make_shared<CollectiveRequest>();
-  describe_all_gather(*gather, &(*factors)[rank_], factors->data(), sizeof factor);
+  describe_all_gather(*gather, Errand::factors, &(*factors)[rank_], factors->data(), sizeof factor);
   gather->call.in_place = true;
   gather->storage = request.storage = factors;
   request.factors = factors->data();
@@ -117,6 +118,12 @@ Status Communicator::failure() {
   Status status;
   engine().with_lock([&] { status = context_->failure(); });
   return status;
+}
+
+Milliseconds Communicator::timeout() {
+  Milliseconds timeout{};
+  engine().with_lock([&] { timeout = context_->timeout(); });
+  return timeout;
 }
 
 void Communicator::set_timeout(Milliseconds timeout) {

@@ -63,6 +63,7 @@ class Communicator {
 
   void abort();
   Status failure();
+  Milliseconds timeout();
   void set_timeout(Milliseconds timeout);
 
  private:

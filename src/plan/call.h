@@ -55,6 +55,9 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
+// Why the library made an all-gather of its own. Plans ignore it; it keeps the call from matching a user's.
+enum class Errand : std::uint8_t { none, factors, split };
+
 // A collective call without its buffers. Sizes are in bytes, so that ranks which only copy data get the
 // same plan whatever type they give it.
 struct Call {
@@ -71,6 +74,7 @@ struct Call {
   // Ranks may differ in this, so it may change a plan's local steps but never its messages. An all-to-all
   // is never in place here: its input is set aside first.
   bool in_place = false;
+  Errand errand = Errand::none;
 
   bool uneven() const { return !input_parts.empty() || !output_parts.empty(); }
   bool operator==(const Call&) const = default;

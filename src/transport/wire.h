@@ -17,7 +17,7 @@ struct Fingerprint {
   std::uint32_t detail = 0;  // the root, or a hash of uneven sizes
   std::uint8_t collective = 0;
   std::uint8_t dtype = 0;
-  std::uint8_t op = 0;
+  std::uint8_t op = 0;  // or the errand, if the collective does not reduce
   std::uint8_t uneven = 0;
 
   bool operator==(const Fingerprint&) const = default;

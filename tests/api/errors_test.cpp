@@ -92,6 +92,38 @@ TEST_P(Mismatches, InUnevenCountsAreFound) {
       "sent 0 int8", "expected 5 int8");
 }
 
+TEST_P(Mismatches, InAnUnevenAllToAllAreFoundWhenOnlyTheSenderNeedsCredit) {
+  expect_mismatch(
+      GetParam(),
+      [](auto comm, auto buffer, bool odd) {
+        const std::array<size_t, 4> sent{odd ? 1'000'000U : 5U, 5, 5, 5};
+        const std::array<size_t, 4> got{5, 5, 5, 5};
+        return mixccl_all_to_all_v(static_cast<char*>(buffer) + 64, sent.data(), nullptr, buffer, got.data(),
+                                   nullptr, MIXCCL_INT8, comm, nullptr);
+      },
+      "sent 1000000 int8", "expected 5 int8");
+}
+
+TEST_P(Mismatches, TheLibrarysOwnAllGathersNeverMatchAUsers) {
+  expect_mismatch(
+      GetParam(),
+      [](auto comm, auto buffer, bool odd) {
+        return odd ? mixccl_all_reduce(buffer, buffer, 1, MIXCCL_FLOAT32, MIXCCL_PREMUL_SUM, comm, nullptr)
+                   : mixccl_all_gather(static_cast<char*>(buffer) + 64, buffer, 1, MIXCCL_INT64, comm,
+                                       nullptr);
+      },
+      "premul_sum", "all_gather(1 int64)");
+  expect_mismatch(
+      GetParam(),
+      [](auto comm, auto buffer, bool odd) {
+        mixccl_comm_t part = nullptr;
+        return odd ? mixccl_comm_split(comm, 0, 0, &part, nullptr)
+                   : mixccl_all_gather(static_cast<char*>(buffer) + 256, buffer, 64, MIXCCL_UINT8, comm,
+                                       nullptr);
+      },
+      "called split", "all_gather(64 uint8)");
+}
+
 TEST_P(Mismatches, AMessageLargerThanItsReceiveWritesNothing) {
   Job job(2, GetParam());
   const std::array<int, 3> sent{1, 2, 3};
@@ -113,6 +145,54 @@ TEST_P(Failures, ASkippedCallTimesOutAndNamesWhoIsAwaited) {
   check(mixccl_comm_set_timeout(job[0].get(), 50));
   EXPECT_THAT(mixccl_barrier(job[0].get(), nullptr),
               FailsWith(MIXCCL_TIMEOUT, "barrier #2 on \"dp0\": timed out after 0.05 s waiting for rank 1"));
+}
+
+TEST_P(Failures, ASplitTakesItsParentsCurrentTimeout) {
+  Job job(1, GetParam());
+  check(mixccl_comm_set_timeout(job[0].get(), 250));
+  EXPECT_THAT(mixccl_recv(nullptr, 0, MIXCCL_INT8, 0, 0, job[0].split(0).get(), nullptr),
+              FailsWith(MIXCCL_TIMEOUT, "after 0.25 s"));
+}
+
+TEST_P(Failures, AWatchdogMayDestroyACommunicatorThatAnotherThreadWaitsIn) {
+  std::atomic<bool> waiting{false};
+  mixccl_config_t config = test_config();
+  config.interrupted_context = &waiting;
+  config.interrupted = [](void* flag) {
+    *static_cast<std::atomic<bool>*>(flag) = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    return 0;
+  };
+  Job job(2, GetParam(), config);
+  waiting = false;
+  const std::jthread caller(
+      [comm = job[0].get()] { EXPECT_EQ(mixccl_barrier(comm, nullptr), MIXCCL_ABORTED); });
+  while (!waiting) std::this_thread::yield();
+  job[0].abort();
+  job[0] = Comm();
+}
+
+TEST_P(Failures, RanksThatBothDestroyDoNotWaitForEachOthersReceives) {
+  Job(2, GetParam()).each([](Comm& comm, int rank) {
+    const std::vector<int> values(200'000);
+    const Pending send = start([&] { comm.send(values.data(), values.size(), 1 - rank); });
+    comm = Comm();
+    EXPECT_THAT([&] { send.wait(); },
+                ::testing::Throws<Exception>(::testing::Property(&Exception::result, MIXCCL_PEER_LOST)));
+  });
+}
+
+TEST_P(Failures, ASpareReceiveFromARankThatLeftFailsAlone) {
+  Job job(2, GetParam());
+  int spare = 0;
+  int value = 7;
+  const Pending receive = start([&] { job[1].recv(&spare, 1, 0); });
+  job[0].broadcast(&value, 1, 0);
+  job[0] = Comm();
+  EXPECT_THROW(receive.wait(), Exception);
+  value = 0;
+  job[1].broadcast(&value, 1, 0);
+  EXPECT_EQ(value, 7);
 }
 
 TEST_P(Failures, AReceiveThatNobodyAnswersTimesOut) {

@@ -141,6 +141,25 @@ TEST_P(Requests, FinishWithoutAnyoneWaitingAndMayCallTheLibraryBack) {
   });
 }
 
+TEST_P(Requests, ACallbacksCallsDoNotJoinTheGroupThatItsThreadIsIn) {
+  Job(2, GetParam()).each([](const Comm& comm, int rank) {
+    mixccl_request_t request = nullptr;
+    mixccl_options_t options = MIXCCL_OPTIONS_INIT;
+    options.request = &request;
+    check(mixccl_barrier(comm.get(), &options));
+    const Pending barrier(request);
+    barrier.wait();
+    if (rank == 1) std::this_thread::sleep_for(20ms);
+    const auto sum = [](void* context, mixccl_result_t, const char*) {
+      int value = 1;
+      mixccl_all_reduce(&value, &value, 1, MIXCCL_INT32, MIXCCL_SUM, static_cast<mixccl_comm_t>(context),
+                        nullptr);
+      EXPECT_EQ(value, 2);
+    };
+    start([&] { check(mixccl_request_notify(request, sum, comm.get())); }).wait();
+  });
+}
+
 TEST_P(Requests, AWaitWithALimitLeavesTheCallRunning) {
   Job job(2, GetParam());
   const Pending first = start([&] { job[0].barrier(); });

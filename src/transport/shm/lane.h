@@ -19,6 +19,8 @@ struct alignas(128) Cell {
     part,       // part of a message, in the stage
     reference,  // all or part of a message, in one of the writer's regions
   };
+  // Of a reference. A writer revokes it to take its bytes back.
+  enum class Fate : std::uint32_t { open, read, revoked };
   struct Elsewhere {
     std::uint32_t size;
     std::uint32_t position;  // in the stage
@@ -26,9 +28,9 @@ struct alignas(128) Cell {
     std::uint64_t offset;
     std::uint64_t region;
     std::uint64_t region_offset;
-    // Set by a writer that takes its bytes back. Both ends use acq_rel exchanges: if the reader's comes
-    // first, its reads of the bytes precede any later write to them.
-    std::uint32_t revoked;
+    // Both ends use acq_rel exchanges: if the reader's comes first, its reads of the bytes precede any later
+    // write to them.
+    Fate fate;
   };
 
   // The low bits of the cell's number plus one. The writer's store publishes the cell and its bytes to the

@@ -84,9 +84,9 @@ const std::byte* LaneReader::locate(const Cell::Elsewhere& reference) {
 
 bool LaneReader::release(std::uint64_t loan) {
   const std::size_t index = (loan - 1) % Lane::kCells;
-  const bool revoked =
-      referring_[index] &&
-      std::atomic_ref(lane_->cells[index].elsewhere.revoked).exchange(0, std::memory_order_acq_rel) != 0;
+  const bool revoked = referring_[index] &&
+                       std::atomic_ref(lane_->cells[index].elsewhere.fate)
+                               .exchange(Cell::Fate::read, std::memory_order_acq_rel) == Cell::Fate::revoked;
   returned_[index] = true;
   if (loan - 1 == released_) {
     while (returned_[released_ % Lane::kCells]) returned_[released_++ % Lane::kCells] = false;

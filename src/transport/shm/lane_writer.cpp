@@ -176,13 +176,24 @@ bool LaneWriter::catch_up() {
   return moved;
 }
 
+void LaneWriter::settle() {
+  read_released();
+  const auto in_use = [&](std::size_t index) {
+    return lender_[index] != nullptr &&
+           std::atomic_ref(lane_->cells[index].elsewhere.fate).load() == Cell::Fate::open;
+  };
+  while (released_ < written_ && !in_use(released_ % Lane::kCells)) ++released_;
+  backlog_.clear();
+  catch_up();
+}
+
 void LaneWriter::forget(void* owner) {
   std::erase_if(backlog_, [&](const Message& message) { return message.token.owner == owner; });
   std::erase_if(lent_, [&](const Lent& lent) { return lent.token.owner == owner; });
   for (std::uint64_t number = released_; number < written_; ++number) {
     if (lender_[number % Lane::kCells] != owner) continue;
-    std::atomic_ref(lane_->cells[number % Lane::kCells].elsewhere.revoked)
-        .exchange(1, std::memory_order_acq_rel);
+    std::atomic_ref(lane_->cells[number % Lane::kCells].elsewhere.fate)
+        .exchange(Cell::Fate::revoked, std::memory_order_acq_rel);
   }
 }
 

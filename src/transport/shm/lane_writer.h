@@ -24,6 +24,8 @@ class LaneWriter {
   void forget(void* owner);
   bool poll() { return waiting() && catch_up(); }
   void arm(bool on) { lane_->writer_asleep.store(on && waiting()); }
+  // Once the peer has ended: reports the messages that it had read, even if it never released their cells.
+  void settle();
   // Tells the peer to unmap the regions that have been freed.
   void tick();
   bool flushed() const { return backlog_.empty(); }

@@ -59,7 +59,7 @@ class ShmChannel final : public Channel, Hatch, Poller::Watcher {
       if (!socket_.ended()) return news;
       while (reader_.poll()) {
       }
-      writer_.poll();  // what the peer read before it ended was sent
+      writer_.settle();
       close("its process has ended, or has closed its last communicator");
       return true;
     });

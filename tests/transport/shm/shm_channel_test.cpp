@@ -63,6 +63,21 @@ TEST_F(SharedMemory, AReaderLearnsThatItsLoanWasTakenBackEvenIfTheRegionIsGone) 
   EXPECT_FALSE(b.channel->release(b.loans[0].loan));
 }
 
+TEST_F(SharedMemory, AReferenceThatWasReadCountsAsSentThoughTheReaderEndsWithAnOlderLoan) {
+  auto* region = static_cast<std::byte*>(allocate_region(kSize));
+  b.keeps_loans = true;
+  a.send(1, Bytes(region, 8), &owner);
+  a.send(2, Bytes(region, kSize), &owner);
+  a.send(3, Bytes(region, kSize), &owner);
+  settle();
+  ASSERT_EQ(b.loans.size(), 3);
+  EXPECT_TRUE(b.channel->release(b.loans[1].loan));
+  b.channel.reset();
+  while (a.close_reason.empty()) a.step();
+  EXPECT_THAT(a.unfinished, testing::ElementsAre(testing::Key(3)));
+  free_region(region);
+}
+
 TEST_F(SharedMemory, TheHatchShowsOnlyTheExpectedMessageAndLeavesOthersToBeDelivered) {
   Hatch& hatch = *b.channel->hatch();
   for (const std::size_t size : {std::size_t{8}, Hatch::kLargest}) {
