@@ -67,9 +67,9 @@ def copy_of_checkout(run, destination):
 
 
 def like_the_build_under_test(build_dir, tmp_path):
-    """The same flags and relative paths, so that ccache has nearly everything."""
+    """The same compiler, flags and relative paths, so that ccache has nearly everything."""
     cache = (build_dir / "CMakeCache.txt").read_text()
-    shared = re.findall(r"^(MIXCCL_WERROR|CMAKE_CXX_COMPILER_LAUNCHER):\w+=(.+)$", cache, re.MULTILINE)
+    shared = re.findall(r"^(MIXCCL_WERROR|CMAKE_CXX_COMPILER(?:_LAUNCHER)?):\w+=(.+)$", cache, re.MULTILINE)
     return {
         "CMAKE_ARGS": " ".join(f"-D{name}={value}" for name, value in shared),
         "CMAKE_BUILD_PARALLEL_LEVEL": "2",
