@@ -117,6 +117,26 @@ TEST_P(Processes, ARankMayExitWithoutCleanUpAsSoonAsItsPartIsDone) {
   }
 }
 
+TEST_P(Processes, SmallSendsToAStalledRankSurviveTheirSendersExit) {
+  EXPECT_THAT(in_processes(2, GetParam(),
+                           [](const Comm& comm, int rank) {
+                             pid_t receiver = getpid();
+                             comm.broadcast(&receiver, 1, 1);
+                             if (rank == 0) kill(receiver, SIGSTOP);
+                             if (rank == 0 && fork() == 0) {
+                               usleep(200'000);
+                               _exit(kill(receiver, SIGCONT));
+                             }
+                             for (int call = 0; call < 25; ++call) {
+                               std::vector<int> values(4000, rank == 0 ? call : -1);
+                               comm.broadcast(values.data(), values.size(), 0);
+                               EXPECT_TRUE(all_equal(values, call));
+                             }
+                             exit_abruptly();
+                           }),
+              Each(0));
+}
+
 TEST_P(Processes, AStormOfSignalsDoesNoHarm) {
   EXPECT_THAT(in_processes(
                   3, GetParam(),
@@ -216,6 +236,7 @@ TEST(Process, PeersUnmapASharedBufferAfterItIsFreed) {
                              check(mixccl_mem_free(memory));
                              for (int tick = 0; tick < 3000 && shared_mappings() != 2; ++tick) usleep(10'000);
                              EXPECT_EQ(shared_mappings(), 2);
+                             comm.barrier();
                            }),
               Each(0));
 }

@@ -95,8 +95,11 @@ bool Outbox::cut(std::size_t limit, Parcels& to) {
   return false;
 }
 
-void Outbox::written(Parcel& parcel) {
-  if (!parcel.bulk) settle(parcel);
+void Outbox::finish_early(Parcels& parcels) {
+  for (Parcel& parcel : parcels) {
+    if (parcel.bulk) parcel.pieces.clear();
+    settle(parcel);
+  }
 }
 
 void Outbox::acknowledged(Parcels& from) {

@@ -54,7 +54,10 @@ class Outbox {
   // True if the parcel was on another link before.
   bool cut(std::size_t limit, Parcels& to);
 
-  void written(Parcel& parcel);
+  // Its message no longer waits for this parcel.
+  void settle(Parcel& parcel);
+  // Settles all, and lets go of the memory that they borrow, so that they can never be resent.
+  void finish_early(Parcels& parcels);
   // Removes the first parcel of `from`.
   void acknowledged(Parcels& from);
 
@@ -70,7 +73,6 @@ class Outbox {
 
  private:
   Parcel& new_parcel(Parcels& to);
-  void settle(Parcel& parcel);
   void recycle(Messages& from, Messages::iterator message);
 
   Messages queued_;   // only the first may be partly cut

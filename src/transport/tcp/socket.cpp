@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace mixccl::tcp {
 namespace {
@@ -20,6 +21,9 @@ void set(int socket, int level, int option, int value) {
 
 void prepare_socket(int socket) {
   set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Loopback has no congestion, and a pacing algorithm such as BBR only delays it. Anyone may choose Reno.
+  constexpr std::string_view kUnpaced = "reno";
+  if (is_loopback(socket)) setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
   // Not TCP_USER_TIMEOUT: it also ends a connection whose peer merely does not read.
   set(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set(socket, IPPROTO_TCP, TCP_KEEPIDLE, 10);
@@ -34,6 +38,24 @@ void limit_unsent(int socket, std::size_t bytes) {
 std::size_t unconfirmed_bytes(int socket) {
   int bytes = 0;
   return ioctl(socket, SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+}
+
+bool nothing_unsent(int socket) {
+  int bytes = 0;
+  return ioctl(socket, SIOCOUTQNSD, &bytes) == 0 && bytes == 0;
+}
+
+bool is_loopback(int socket) {
+  sockaddr_in6 peer{};
+  socklen_t size = sizeof peer;
+  if (getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;
+  if (peer.sin6_family == AF_INET) {
+    sockaddr_in old{};
+    std::memcpy(&old, &peer, sizeof old);
+    return ntohl(old.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+  }
+  return IN6_IS_ADDR_LOOPBACK(&peer.sin6_addr) ||
+         (IN6_IS_ADDR_V4MAPPED(&peer.sin6_addr) && peer.sin6_addr.s6_addr[12] == IN_LOOPBACKNET);
 }
 
 void drop_unread(int socket) {

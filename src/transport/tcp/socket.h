@@ -14,6 +14,9 @@ void prepare_socket(int socket);
 void limit_unsent(int socket, std::size_t bytes);
 // Bytes written that the peer's kernel has not confirmed.
 std::size_t unconfirmed_bytes(int socket);
+// Whether everything written has been put on the wire.
+bool nothing_unsent(int socket);
+bool is_loopback(int socket);
 // Closing a socket with unread bytes would reset it, and lose what it has yet to send.
 void drop_unread(int socket);
 // Makes closing the socket drop what it holds, and tell the peer.

@@ -218,7 +218,7 @@ class StripedChannel final : public TcpChannel, private Link::Owner {
   }
 
   void lose(Link& link, const std::string& reason) {
-    if (links_.size() == 1) return close(reason);
+    if (links_.size() == 1 || !link.writer().can_resend()) return close(reason);
     warning_ = reason + "; the other links to that peer carry its share";
     lost_at_ = Clock::now();
     lost_.push_back(link.report());

@@ -2,8 +2,11 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+
+#include "transport/tcp/socket.h"
 
 namespace mixccl::tcp {
 namespace {
@@ -15,7 +18,13 @@ constexpr std::size_t kAskAtCopiedBytes = 64 << 10;
 constexpr std::size_t kMostParcels = 1024;
 constexpr std::size_t kMostCopiedBytes = 512 << 10;
 
+// The kernel sends this much at once on a link that has nothing else in flight.
+constexpr std::size_t kFirstFlight = 8 << 10;
+
 }  // namespace
+
+Writer::Writer(int socket, Outbox& outbox)
+    : socket_(socket), outbox_(outbox), loopback_(is_loopback(socket)) {}
 
 bool Writer::full() const { return parcels_.size() >= kMostParcels || small_held_ >= kMostCopiedBytes; }
 
@@ -30,7 +39,9 @@ void Writer::take(std::size_t limit, bool striped) {
   if (current_->bulk) bulk_taken_ += frame.size;
 
   // On a lone link the last fragment asks for all. A resent one may be the last to arrive without being that.
-  const bool awaited = current_->bulk && (striped || resent || frame.offset + frame.size == frame.total);
+  lossless_ = loopback_ && !striped;
+  const bool awaited =
+      current_->bulk && !lossless_ && (striped || resent || frame.offset + frame.size == frame.total);
   const bool crowded = parcels_.size() >= kAskAtParcels || small_held_ >= kAskAtCopiedBytes;
   frame.flags = 0;
   if (awaited || (crowded && asked_ <= acknowledged_)) {
@@ -100,8 +111,29 @@ bool Writer::write_current() {
   return true;
 }
 
+bool Writer::all_have_left() const {
+  return small_held_ + bulk_held_ + parcels_.size() * sizeof(Frame) <= kFirstFlight ||
+         nothing_unsent(socket_);
+}
+
+bool Writer::can_resend() const {
+  return std::ranges::none_of(parcels_,
+                              [](const Parcel& parcel) { return parcel.bulk && parcel.pieces.empty(); });
+}
+
+// A message may finish before it is acknowledged if it is copied or cannot be lost. But it must have left: if
+// this process exits, the peer's next packet draws a reset, which drops whatever the socket still holds.
 void Writer::finish_current() {
-  outbox_.written(*current_);
+  const Frame& frame = current_->frame;
+  if (current_->message && (!current_->bulk || lossless_) && frame.offset + frame.size == frame.total) {
+    if (!all_have_left()) {
+      ask();
+    } else if (current_->bulk) {
+      outbox_.finish_early(parcels_);
+    } else {
+      outbox_.settle(*current_);
+    }
+  }
   current_ = nullptr;
   progress_ = 0;
 }

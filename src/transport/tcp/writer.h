@@ -10,7 +10,7 @@ namespace mixccl::tcp {
 // acknowledgements. It never calls the engine. Under the engine's lock.
 class Writer {
  public:
-  Writer(int socket, Outbox& outbox) : socket_(socket), outbox_(outbox) {}
+  Writer(int socket, Outbox& outbox);
 
   bool can_take() const;
   // Takes the outbox's next parcel. With `striped`, the rest of its message may go another way.
@@ -33,6 +33,8 @@ class Writer {
   bool acknowledge(std::uint64_t count);
 
   Parcels& parcels() { return parcels_; }
+  // Whether another link could still send them all.
+  bool can_resend() const;
   bool flushed() const { return parcels_.empty() && !frame_due_ && current_ == nullptr; }
   // Why a write failed, or 0. The reading half then comes to its end too.
   int error() const { return error_; }
@@ -46,9 +48,12 @@ class Writer {
   bool write_current();
   void finish_current();
   bool full() const;
+  bool all_have_left() const;
 
   int socket_;
   Outbox& outbox_;
+  bool loopback_;
+  bool lossless_ = false;      // the current parcel has no other way to go, and arrives as it leaves
   Parcels parcels_;            // unacknowledged, in the order of writing
   Parcel bare_;                // stands in when a frame is due and there is nothing to send
   Parcel* current_ = nullptr;  // the last of `parcels_`, or `bare_`, until it is wholly written

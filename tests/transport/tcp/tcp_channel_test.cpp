@@ -81,7 +81,17 @@ TEST_F(Tcp, SmallMessagesInTurnCostOneFrameEach) {
   EXPECT_EQ(a.channel->links()[0].bytes_sent - before, 200 * (sizeof(Frame) + 8));
 }
 
-TEST_F(Tcp, ALargeMessageIsSentOnlyOnceThePeerHasIt) {
+TEST_F(Tcp, ALoneLoopbackLinkNeedsNoAcknowledgement) {
+  join();
+  const Buffer bytes = pattern(20000, 1);
+  a.send(1, bytes, &owner);
+  EXPECT_TRUE(a.unfinished.empty());
+  ASSERT_TRUE(run_until([&] { return b.has(1); }));
+  EXPECT_EQ(b.messages[1].bytes, bytes);
+}
+
+TEST_F(Tcp, ALargeMessageThatMayHaveToBeResentIsSentOnlyOnceThePeerHasIt) {
+  join();
   join();
   const Buffer bytes = pattern(20000, 1);
   a.send(1, bytes, &owner);
