@@ -1,8 +1,10 @@
 """Collectives between the testbed's hosts. `mixccl bench` checks every element, and fails on a wrong one."""
 
+import itertools
 import os
 import re
 import signal
+import statistics
 import time
 
 import pytest
@@ -28,9 +30,9 @@ def no_settings(monkeypatch):
 
 @pytest.fixture
 def bench(cli):
-    def command(collective, size, *more):
+    def command(collective, size, *more, iterations=1):
         sizes = [] if "-b" in more else ["-b", str(size)]
-        return [cli, "bench", collective, *sizes, "-e", str(size), "-w", "0", "-n", "1", *more]
+        return [cli, "bench", collective, *sizes, "-e", str(size), "-w", "0", "-n", str(iterations), *more]
 
     return command
 
@@ -92,12 +94,16 @@ def test_an_all_reduce_sends_each_byte_between_hosts_once(testbed, bench, ranks,
 )
 def test_a_host_with_one_rank_uses_four_nics_evenly(testbed, bench, network):
     bed = testbed([Host(1, [250] * 4)] * 2, **network)
+    job = bed.start(bench("all_reduce", 32 * MIB, iterations=1000))
+    # On one switch some links come up seconds after the first, so counting starts once all are in use.
+    for host, nic in itertools.product(range(2), range(4)):
+        wait_until_sent(bed, host, nic, MIB)
     before = bed.counters()
-    bed.run(bench("all_reduce", 32 * MIB))
-    for host in bed.traffic_since(before):
-        for nic in host:
-            assert nic.sent == pytest.approx(CALLS * 8 * MIB, rel=0.3)
-            assert nic.received == pytest.approx(CALLS * 8 * MIB, rel=0.3)
+    wait_until_sent(bed, 0, 0, before[0][0].sent + 32 * MIB)
+    traffic = bed.traffic_since(before)
+    job.stop()
+    counts = [count for host in traffic for nic in host for count in nic]
+    assert counts == pytest.approx([statistics.mean(counts)] * 16, rel=0.3)
 
 
 def test_a_faster_nic_carries_more(testbed, bench):
