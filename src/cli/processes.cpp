@@ -44,6 +44,7 @@ pid_t start_child(const ChildSpec& spec) {
     if (getppid() != parent) _exit(EXIT_FAILURE);
     if (!spec.reads_input) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     sigprocmask(SIG_SETMASK, &spec.blocked_signals, nullptr);
+    setrlimit(RLIMIT_NOFILE, &spec.open_files);
     execvpe(arguments[0], arguments.data(), environment.data());
     const int error = errno;
     [[maybe_unused]] const ssize_t written = write(pipe_ends[1], &error, sizeof error);

@@ -1,6 +1,7 @@
 // Starting and finding child processes.
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <csignal>
@@ -14,6 +15,7 @@ struct ChildSpec {
   std::vector<std::string> environment;  // NAME=VALUE
   sigset_t blocked_signals{};
   bool reads_input = false;  // else its standard input is empty
+  rlimit open_files{};
 };
 
 // The kernel kills the child when the calling thread ends, however that happens. Throws if the program

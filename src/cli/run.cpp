@@ -76,7 +76,7 @@ int run_command(const RunOptions& options) {
     for (const char* name : {"MIXCCL_RANK", "RANK", "LOCAL_RANK"}) variables[name] = std::to_string(rank);
     supervisor.start(rank, options.command, to_environment(variables));
   }
-  return supervisor.wait();
+  return supervisor.wait([&] { return store.in_use(); });
 }
 
 int run_self(int ranks) {

@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 // The others usually notice a failure themselves, and their messages say more than ours can.
 constexpr auto kTimeToReport = 1s;
 constexpr auto kTimeToCleanUp = 5s;
+constexpr auto kStartUpCheckInterval = 2s;
 constexpr auto kOrphanSearchInterval = 100ms;
 
 auto now() { return std::chrono::steady_clock::now(); }
@@ -44,6 +45,9 @@ Supervisor::Supervisor() : inherited_(child_processes()) {
     if (!is_ignored(number)) sigaddset(&handled_, number);
   }
   pthread_sigmask(SIG_BLOCK, &handled_, &blocked_before_);
+  getrlimit(RLIMIT_NOFILE, &open_files_before_);
+  const rlimit lifted{open_files_before_.rlim_max, open_files_before_.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &lifted);
 }
 
 Supervisor::~Supervisor() {
@@ -60,12 +64,26 @@ Supervisor::~Supervisor() {
 
 void Supervisor::start(int rank, const std::vector<std::string>& command,
                        const std::vector<std::string>& environment) {
-  ranks_[start_child({command, environment, blocked_before_, rank == 0})] = rank;
+  ranks_[start_child({command, environment, blocked_before_, rank == 0, open_files_before_})] = rank;
 }
 
-int Supervisor::wait() {
-  // After one request the ranks take as long as they need, for a checkpoint perhaps.
-  while (!ranks_.empty() && status_ == 0 && stop_requests_ < 2) handle_signal(std::nullopt);
+// After one request the ranks take as long as they need, for a checkpoint perhaps.
+bool Supervisor::running() const { return !ranks_.empty() && status_ == 0 && stop_requests_ < 2; }
+
+// It takes two sightings in a row, since the others may just be finishing a start-up that succeeded.
+void Supervisor::watch_for_stranded_ranks(const std::function<bool()>& starting_up) {
+  while (running() && !first_finished_) handle_signal(std::nullopt);
+  for (int sightings = 0; sightings < 2; sightings = starting_up() ? sightings + 1 : 0) {
+    for (const Time next = now() + kStartUpCheckInterval; running() && now() < next;) handle_signal(next);
+    if (!running()) return;
+  }
+  fmt::print(stderr, "mixccl: rank {} has exited with status 0, but other ranks wait for it in a start-up\n",
+             first_finished_.value_or(0));
+}
+
+int Supervisor::wait(const std::function<bool()>& starting_up) {
+  watch_for_stranded_ranks(starting_up);
+  while (running()) handle_signal(std::nullopt);
   for (const Time deadline = now() + kTimeToReport; !ranks_.empty() && now() < deadline;)
     handle_signal(deadline);
   if (!ranks_.empty()) {
@@ -100,6 +118,7 @@ void Supervisor::reap() {
   for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
     std::erase(inherited_, pid);
     const auto rank = ranks_.extract(pid);
+    if (rank && status == 0 && !first_finished_) first_finished_ = rank.mapped();
     if (!rank || status == 0 || ending_) continue;
     if (status_ == 0) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     const bool as_asked = WIFSIGNALED(status) && WTERMSIG(status) == stop_signal_;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,7 +14,8 @@
 namespace mixccl::cli {
 
 // Owns the processes of one host's ranks, and all that they start. It takes over this process's signals and
-// its waiting for children, so there is one at a time, on the main thread.
+// its waiting for children, so there is one at a time, on the main thread. It lifts the soft limit on open
+// files for this process, whose store holds a socket for each rank, but not for the ranks.
 //
 // The ranks stay in the caller's process group, so that the terminal's input and job control reach them.
 class Supervisor {
@@ -25,21 +28,25 @@ class Supervisor {
   void start(int rank, const std::vector<std::string>& command, const std::vector<std::string>& environment);
 
   // Forwards signals until all ranks have exited or one has failed. Returns 0, or the first failure's exit
-  // status in the shell's form.
-  int wait();
+  // status in the shell's form. `starting_up` tells whether a rank is in the middle of a start-up.
+  int wait(const std::function<bool()>& starting_up);
 
  private:
   using Time = std::chrono::steady_clock::time_point;
 
   void handle_signal(std::optional<Time> deadline);
   void reap();
+  void watch_for_stranded_ranks(const std::function<bool()>& starting_up);
+  bool running() const;
   std::vector<pid_t> own_children() const;
   void end_all();
 
   sigset_t handled_{};
   sigset_t blocked_before_{};
-  std::vector<pid_t> inherited_;  // children from before our exec, such as a shell's >(tee log)
-  std::map<pid_t, int> ranks_;    // those that run
+  rlimit open_files_before_{};
+  std::optional<int> first_finished_;  // the rank that exited first with status 0
+  std::vector<pid_t> inherited_;       // children from before our exec, such as a shell's >(tee log)
+  std::map<pid_t, int> ranks_;         // those that run
   int status_ = 0;
   int stop_signal_ = 0;  // the latest that asked the job to stop
   int stop_requests_ = 0;

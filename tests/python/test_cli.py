@@ -161,6 +161,12 @@ def test_a_failed_rank_is_named_and_the_others_are_ended(cli, failure, status, r
     assert reason in done.stderr
 
 
+def test_a_rank_that_leaves_the_others_in_a_start_up_is_named(cli):
+    script = f"echo; [ $RANK = 1 ] || MIXCCL_TIMEOUT=60 exec '{cli}' bench barrier"
+    with job(cli, script) as (launcher, _):
+        assert "rank 1 has exited with status 0, but other ranks wait" in launcher.stderr.readline()
+
+
 def test_a_rank_that_ignores_the_request_to_end_is_killed(cli):
     with job(cli, "trap '' TERM; echo $$; exec sleep 600") as (launcher, pids):
         os.kill(int(pids[0]), signal.SIGKILL)

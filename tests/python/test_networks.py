@@ -153,6 +153,37 @@ def test_twins_that_cannot_be_told_apart_still_give_one_link(cli, testbed):
     assert sum("enable IPv6" in finding["cure"] for finding in report["findings"]) == 2
 
 
+# Stands for a sandbox that lets no two listeners share a port.
+NO_SHARED_PORTS = """
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int setsockopt(int fd, int level, int name, const void* value, socklen_t size) {
+  if (level == SOL_SOCKET && name == SO_REUSEPORT) return 0;
+  return syscall(SYS_setsockopt, fd, level, name, value, size);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("placement", "warnings"),
+    [([0, 1], 1), ([0, 0], 0)],
+    ids=["two hosts", "one host"],
+)
+def test_a_twin_without_a_listener_warns_if_it_is_missed(cli, testbed, tmp_path, placement, warnings):
+    shim = tmp_path / "shim.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=NO_SHARED_PORTS, text=True, check=True
+    )
+    bed = testbed(hosts(2, 2), **ONE_SUBNET)
+    for host in range(2):
+        shell(bed, host, NO_IPV6)
+    env = {"LD_PRELOAD": str(shim), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    for rank in bed.run([cli, "bench", "barrier"], env=env, placement=placement, timeout=120):
+        lines = rank.stderr.splitlines()
+        assert ["eth1" in line and "Address already in use" in line for line in lines] == [True] * warnings
+
+
 def test_a_black_hole_and_an_address_that_both_hosts_have_are_passed_over(cli, testbed):
     bed = testbed(hosts(3, 3))
     bed.set_link(1, 0, up=False, silently=True)

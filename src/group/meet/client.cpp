@@ -13,7 +13,9 @@ class Client final : public Store {
  public:
   Client(Fd socket, std::string name, const Patience& patience, std::unique_ptr<ServiceThread> hosted)
       : hosted_(std::move(hosted)), line_(std::move(socket)), name_(std::move(name)) {
-    single_use_ = last_answer(patience).kind == Frame::Kind::single_use;
+    const Frame greeting = last_answer(patience);
+    single_use_ = greeting.kind == Frame::Kind::single_use;
+    capacity_ = static_cast<std::int64_t>(Reader(greeting.value).number());
   }
 
   void set(const std::string& key, std::string_view value, const Patience& patience) override {
@@ -35,6 +37,7 @@ class Client final : public Store {
     return static_cast<std::int64_t>(Reader(total.value).number());
   }
 
+  std::int64_t capacity() const override { return capacity_; }
   bool single_use() const override { return single_use_; }
 
   void retire(const Patience& patience) override {
@@ -96,6 +99,7 @@ class Client final : public Store {
   Line line_;
   std::string name_;
   bool single_use_ = false;
+  std::int64_t capacity_ = 0;
   int unanswered_ = 1;  // the greeting
   std::optional<std::string> awaited_;
 };

@@ -71,16 +71,18 @@ class Search {
     next_lookup_ = Clock::now() + (attempts_.empty() ? Milliseconds(0) : kLookupPause);
   }
 
-  Fd run(Absence absence, const Patience& patience) {
+  Fd run(Absence absence, const Patience& patience, Clock::duration time_left) {
     while (true) {
       resolve();
       for (Attempt& attempt : attempts_) {
         if (advance(attempt)) return std::move(attempt.socket);
       }
-      if (absence == Absence::final && hopeless()) {
+      if ((absence == Absence::final && hopeless()) || time_left <= Clock::duration::zero()) {
         fail(MIXCCL_PEER_LOST, "cannot reach {} ({})", where_.name, findings());
       }
+      const Clock::time_point start = Clock::now();
       sleep(patience.slice(fmt::format("{} ({})", where_.name, findings())));
+      if (std::ranges::none_of(attempts_, is_connected)) time_left -= Clock::now() - start;
     }
   }
 
@@ -150,6 +152,8 @@ class Search {
     return {attempt.socket.get(), static_cast<short>(attempt.handshake.events()), 0};
   }
 
+  static bool is_connected(const Attempt& attempt) { return attempt.socket && attempt.handshake.connected(); }
+
   static bool is_ready(const Attempt& attempt) {
     pollfd socket = interest(attempt);
     return poll(&socket, 1, 0) > 0;
@@ -199,8 +203,8 @@ class Search {
 }  // namespace
 
 Fd dial_store(const Whereabouts& where, const Credentials& credentials, Absence absence,
-              const Patience& patience) {
-  return Search(where, credentials).run(absence, patience);
+              const Patience& patience, Milliseconds search_time) {
+  return Search(where, credentials).run(absence, patience, search_time);
 }
 
 Address loopback(std::uint16_t port) { return Address::numeric("127.0.0.1", port).value_or(Address()); }

@@ -24,8 +24,9 @@ enum class Absence {
 };
 
 // A socket that has passed the handshake. A server with another key or version is a MIXCCL_MISMATCH.
+// Throws MIXCCL_PEER_LOST after `search_time`, whose clock stops while a connection waits for its answer.
 Fd dial_store(const Whereabouts& where, const Credentials& credentials, Absence absence,
-              const Patience& patience);
+              const Patience& patience, Milliseconds search_time = kForever);
 
 Address loopback(std::uint16_t port);
 

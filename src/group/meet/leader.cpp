@@ -8,8 +8,6 @@
 namespace mixccl::meet {
 namespace {
 
-// After a disagreement the roll call stays open this long, so that ranks on their way hear of it too.
-constexpr Milliseconds kGrace{3000};
 constexpr std::string_view kRival = "another process that claims rank 0";
 
 // "rank 3", "ranks 1, 4-7".
@@ -155,19 +153,29 @@ class Leader final : public Seat {
   }
 
   Note next(Note::Kind kind) {
-    const std::string missing = name_absent(present_);
     while (true) {
-      std::optional<Note> found = round_.next_note(patience_.slice(missing), patience_);
+      std::optional<Note> found = round_.next_note(slice(), patience_);
       if (!found) continue;
       if (found->kind == kind) return std::move(*found);
       if (found->kind == Note::Kind::takeover) yield_to(*found);
       if (!is_seated(*found)) continue;
       if (found->kind == Note::Kind::late) {
-        fail_all({MIXCCL_TIMEOUT, fmt::format("rank {} timed out waiting for {}", found->rank, missing)});
+        fail_all({MIXCCL_TIMEOUT,
+                  fmt::format("rank {} timed out waiting for {}", found->rank, name_absent(present_))});
       }
       if (found->kind == Note::Kind::quit) {
         fail_all({MIXCCL_PEER_LOST, fmt::format("rank {} gave up: {}", found->rank, found->body)});
       }
+    }
+  }
+
+  // Naming the absent takes a pass over all ranks, so it is done only for an error.
+  Milliseconds slice() const {
+    try {
+      return patience_.slice("the other ranks");
+    } catch (const Error&) {
+      patience_.slice(name_absent(present_));
+      throw;
     }
   }
 

@@ -25,7 +25,7 @@ struct Frame {
     get,
     add,  // the value is the amount; counters are kept as 8 bytes
     retire,
-    lasting,     // a greeting
+    lasting,     // a greeting; the value is the number of users that the server has descriptors for
     single_use,  // the other greeting
     value,       // the answer to every request but a get of an absent key
     absent,

@@ -11,7 +11,7 @@ using namespace meet;
 
 mixccl_unique_id_t make_unique_id(const Settings& settings) {
   const Machine machine = discover_machine(settings);
-  Fd listener = listen_tcp(settings.ports);
+  Fd listener = listen_beside_store(settings);
   const auto id = UniqueId::describe(JobKey::random(), Address::of_socket(listener.get()).port(), machine);
   serve_once(std::move(listener), id.credentials());
   return id.pack();

@@ -6,6 +6,8 @@ namespace mixccl::meet {
 namespace {
 
 constexpr const char* kRounds = "mixccl/rounds";
+// Half of what torch's store takes in one value.
+constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 
 std::string_view name(Answer::Topic topic) { return topic == Answer::Topic::roll ? "roll" : "cards"; }
 
@@ -20,6 +22,10 @@ Round Round::create(Store& store, const Patience& patience) {
 }
 
 std::string Round::key(std::string_view name) const { return fmt::format("mixccl/{}/{}", number_, name); }
+
+std::string Round::piece_key(Answer::Topic topic, std::size_t piece) const {
+  return key(fmt::format("{}/{}", name(topic), piece));
+}
 
 void Round::open(const Patience& patience) { store_->set(key("open"), "1", patience); }
 
@@ -55,12 +61,23 @@ void Round::publish(Answer::Topic topic, const Answer& answer, const Patience& p
   out.number(answer.status.code, 1).text(answer.status.message).text(answer.missing).text(answer.key);
   out.number(answer.items.size(), 4);
   for (const std::string& item : answer.items) out.text(item);
-  store_->set(key(name(topic)), out.bytes(), patience);
+
+  // An answer whose first piece is full goes on in further ones, up to one that is not.
+  const std::string_view bytes = out.bytes();
+  for (std::size_t piece = bytes.size() / kPieceBytes; piece > 0; --piece) {
+    store_->set(piece_key(topic, piece), bytes.substr(piece * kPieceBytes, kPieceBytes), patience);
+  }
+  store_->set(key(name(topic)), bytes.substr(0, kPieceBytes), patience);
 }
 
 std::optional<Answer> Round::answer(Answer::Topic topic, Milliseconds wait, const Patience& patience) {
-  const auto value = store_->get(key(name(topic)), wait, patience);
+  auto value = store_->get(key(name(topic)), wait, patience);
   if (!value) return std::nullopt;
+  for (std::size_t piece = 1; value->size() == piece * kPieceBytes; ++piece) {
+    const auto more = store_->get(piece_key(topic, piece), {}, patience);
+    if (!more) fail(MIXCCL_SYSTEM_ERROR, "the store has lost {}", piece_key(topic, piece));
+    *value += *more;
+  }
   Reader in(*value);
   Answer answer{.status = {static_cast<mixccl_result_t>(in.number(1)), std::string(in.text())},
                 .missing = std::string(in.text()),

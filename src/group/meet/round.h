@@ -8,6 +8,7 @@
 //   mixccl/R/open             set by rank 0
 //   mixccl/R/notes, R/note/I  a log that the other ranks append to, and that rank 0 alone reads
 //   mixccl/R/roll, R/cards    rank 0's two answers
+//   mixccl/R/roll/I, R/cards/I  the rest of a long answer, written before its start
 //
 // Ranks of different versions learn here that they differ, so the format can only grow at the end.
 #pragma once
@@ -71,6 +72,7 @@ class Round {
 
  private:
   std::string key(std::string_view name) const;
+  std::string piece_key(Answer::Topic topic, std::size_t piece) const;
 
   Store* store_;
   std::int64_t number_;

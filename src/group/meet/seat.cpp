@@ -1,5 +1,8 @@
 #include "group/meet/seat.h"
 
+#include <thread>
+#include <utility>
+
 #include "base/log.h"
 #include "group/meet/codec.h"
 
@@ -12,6 +15,34 @@ constexpr int kMostRanks = 1 << 20;
 JobKey first_key(const Claim& claim) {
   if (!claim.job_key.empty()) return JobKey::from_text(claim.job_key);
   return claim.default_key ? *claim.default_key : JobKey::random();
+}
+
+// The others leave at once, which makes room for the rest. Rank 0 stays while they keep coming, since a
+// single-use store ends with it.
+void leave_crowded_store(Store& store, const Claim& claim, const Patience& patience) {
+  const std::string counter = "mixccl/turned_away";
+  std::int64_t told = store.add(counter, 1, patience);
+  if (claim.rank != 0) return;
+  for (Clock::time_point end = Clock::now() + kGrace; told < claim.size && Clock::now() < end;) {
+    std::this_thread::sleep_for(patience.slice("the other ranks"));
+    const std::int64_t before = std::exchange(told, store.add(counter, 0, patience));
+    if (told > before) end = Clock::now() + kGrace;
+  }
+  store.retire(patience);
+  store.leave(Patience(kGrace));
+}
+
+// Each rank checks for itself: in a store that is full, rank 0 might never get in to tell it.
+void check_capacity(Store& store, const Claim& claim, const Patience& patience) {
+  if (claim.size <= store.capacity()) return;
+  try {
+    if (store.single_use()) leave_crowded_store(store, claim, patience);
+  } catch (const Error& error) {
+    log_info(fmt::format("rank {} leaves a store that is too small: {}", claim.rank, error.what()));
+  }
+  fail(MIXCCL_SYSTEM_ERROR,
+       "the process that serves the store has descriptors for {} of the {} ranks; raise its `ulimit -n`",
+       store.capacity(), claim.size);
 }
 
 }  // namespace
@@ -28,6 +59,7 @@ void check_rank(int rank, int size) {
 std::unique_ptr<Meeting> take_seat(std::unique_ptr<Store> store, const Claim& claim,
                                    const Patience& patience) {
   check_rank(claim.rank, claim.size);
+  check_capacity(*store, claim, patience);
   std::unique_ptr<Seat> seat =
       (claim.rank == 0 ? make_leader : make_follower)(std::move(store), claim, patience);
   seat->arrive();

@@ -21,6 +21,9 @@ struct Claim {
   std::uint32_t version = kProtocolVersion;
 };
 
+// After a start-up has failed, rank 0 stays this long, so that ranks on their way hear of it too.
+inline constexpr Milliseconds kGrace{3000};
+
 // Throws if the rank is not one of `size`.
 void check_rank(int rank, int size);
 

@@ -1,6 +1,12 @@
 #include "group/meet/service.h"
 
+#include <dirent.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -11,6 +17,18 @@ namespace mixccl::meet {
 namespace {
 
 constexpr const char* kThreadName = "mixccl-store";
+// Left to the rest of the process, whose engine starts while all users are connected.
+constexpr std::int64_t kSpareDescriptors = 16;
+
+std::int64_t free_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  auto free = static_cast<std::int64_t>(std::min<rlim_t>(limit.rlim_cur, INT_MAX));
+  const std::unique_ptr<DIR, int (*)(DIR*)> open(opendir("/proc/self/fd"), closedir);
+  if (!open) return errno == EMFILE ? 0 : free;
+  while (const dirent* entry = readdir(open.get())) free -= entry->d_name[0] == '.' ? 0 : 1;
+  return free;
+}
 
 }  // namespace
 
@@ -31,7 +49,7 @@ struct Service::User final : Poller::Watcher {
 Service::Service(Fd listener, const Credentials& credentials, Lifetime lifetime) : lifetime_(lifetime) {
   acceptor_.emplace(poller_, credentials.job,
                     [this](Fd socket, const JobKey&) { welcome(std::move(socket)); });
-  acceptor_->set_keys({credentials.key});
+  acceptor_->admit(credentials.key);
   acceptor_->listen(std::move(listener));
 }
 
@@ -42,6 +60,7 @@ void Service::run() noexcept {
     while (!stopped_ && (acceptor_ || !users_.empty())) {
       poller_.wait(acceptor_ ? acceptor_->tend() : kForever);
       poller_.dispatch();
+      in_use_ = !users_.empty();
     }
   } catch (const std::exception& error) {
     warn_once("store", fmt::format("the store's server has stopped: {}", error.what()));
@@ -58,9 +77,16 @@ void Service::stop() {
 
 void Service::welcome(Fd socket) {
   if (!trusts_peer(socket.get())) return;
+  if (!capacity_) {
+    const auto callers = static_cast<std::int64_t>(acceptor_ ? acceptor_->unproven() : 0) + 1;
+    // A lone rank can always try.
+    capacity_ = share(
+        Writer().number(std::max<std::int64_t>(free_descriptors() + callers - kSpareDescriptors, 1)).bytes());
+  }
   User& user = users_.emplace_back(*this, std::move(socket));
   user.place = std::prev(users_.end());
-  user.line.post(lifetime_ == Lifetime::lasting ? Frame::Kind::lasting : Frame::Kind::single_use);
+  user.line.post(lifetime_ == Lifetime::lasting ? Frame::Kind::lasting : Frame::Kind::single_use, {},
+                 capacity_);
   attend(user);
 }
 
@@ -153,6 +179,8 @@ ServiceThread::~ServiceThread() {
   running_->service.stop();
   running_->thread.join();
 }
+
+bool ServiceThread::in_use() const { return running_->service.in_use(); }
 
 void serve_once(Fd listener, const Credentials& credentials) {
   auto service = std::make_shared<Service>(std::move(listener), credentials, Lifetime::single_use);

@@ -28,7 +28,8 @@ class Service {
 
   // Serves until stop(), or until a single-use store has retired and its users have left. Then hangs up.
   void run() noexcept;
-  void stop();  // any thread
+  void stop();                             // any thread
+  bool in_use() const { return in_use_; }  // any thread
 
  private:
   struct User;
@@ -42,6 +43,8 @@ class Service {
 
   const Lifetime lifetime_;
   std::atomic<bool> stopped_{false};
+  std::atomic<bool> in_use_{false};
+  Line::Bytes capacity_;  // counted for the first user, so that all hear the same
   Poller poller_;
   std::optional<Acceptor> acceptor_;  // empty once retired
   std::list<User> users_;
@@ -55,6 +58,8 @@ class ServiceThread {
  public:
   ServiceThread(Fd listener, const Credentials& credentials, Lifetime lifetime);
   ~ServiceThread();
+
+  bool in_use() const;
 
  private:
   struct Running;

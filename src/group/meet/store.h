@@ -24,6 +24,9 @@ class Store {
   // Adds to a counter that starts at 0, atomically, and returns its new value.
   virtual std::int64_t add(const std::string& key, std::int64_t amount, const Patience& patience) = 0;
 
+  // How many ranks can use it at once. All of them get the same answer.
+  virtual std::int64_t capacity() const { return INT64_MAX; }
+
   // A single-use store exists for one start-up, usually inside one of its ranks. Other stores ignore the
   // two calls below.
   virtual bool single_use() const { return false; }

@@ -22,4 +22,6 @@ StoreServer::~StoreServer() = default;
 
 std::uint16_t StoreServer::port() const { return running_->port; }
 
+bool StoreServer::in_use() const { return running_->service.in_use(); }
+
 }  // namespace mixccl

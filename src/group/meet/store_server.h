@@ -18,6 +18,8 @@ class StoreServer {
   ~StoreServer();
 
   std::uint16_t port() const;
+  // Whether a rank is in the middle of a start-up.
+  bool in_use() const;
 
  private:
   struct Running;

@@ -82,10 +82,21 @@ std::vector<std::uint16_t> candidate_ports(const Launch& launch, const PortRange
   return ports;
 }
 
-// Null unless a server answers within `limit`.
-std::unique_ptr<Store> find_running(const Whereabouts& where, const Credentials& credentials,
-                                    Milliseconds limit, const Patience& patience) {
-  const Patience brief(limit, [&] {
+// Null if nothing there takes a call. A server that has taken it may be slow, and gets all of `patience`.
+std::unique_ptr<Store> find_named(const Venue& venue, const Patience& patience) {
+  try {
+    Fd socket = dial_store(venue.where, venue.credentials, Absence::final, patience, kNamedSearch);
+    return use_store(std::move(socket), venue.where.name, patience);
+  } catch (const Error& error) {
+    if (error.code() != MIXCCL_PEER_LOST) throw;
+    return nullptr;
+  }
+}
+
+// Null unless a server answers soon: the address more likely belongs to another program.
+std::unique_ptr<Store> find_rival(const Whereabouts& where, const Credentials& credentials,
+                                  const Patience& patience) {
+  const Patience brief(kRivalSearch, [&] {
     patience.slice(where.name);  // throws if the caller has had enough
     return false;
   });
@@ -110,7 +121,7 @@ std::unique_ptr<Store> serve(const Venue& venue, const Patience& patience) {
       listener = local ? listen_at(where.addresses.front()) : listen_tcp({where.ports[i], where.ports[i]});
     } catch (const Error& error) {
       // If a second rank 0 has the address, joining it lets the roll call say so.
-      if (auto rival = find_running(here, venue.credentials, kRivalSearch, patience)) return rival;
+      if (auto rival = find_rival(here, venue.credentials, patience)) return rival;
       obstacle = error.what();
       continue;
     }
@@ -131,7 +142,7 @@ std::unique_ptr<Store> enter(const Venue& venue, int rank, const Patience& patie
     return use_store(std::move(socket), venue.where.name, patience);
   }
   if (venue.named) {
-    if (auto running = find_running(venue.where, venue.credentials, kNamedSearch, patience)) return running;
+    if (auto running = find_named(venue, patience)) return running;
   }
   return serve(venue, patience);
 }

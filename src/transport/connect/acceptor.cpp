@@ -62,6 +62,10 @@ void Acceptor::listen(Fd listener) {
   poller_.watch(door.socket.get(), EPOLLIN, door);
 }
 
+void Acceptor::admit(const JobKey& key) {
+  if (std::ranges::find(keys_, key) == keys_.end()) keys_.push_back(key);
+}
+
 Milliseconds Acceptor::tend() {
   const Clock::time_point now = Clock::now();
   while (!strangers_.empty() && strangers_.front().deadline <= now) remove(strangers_.front());

@@ -33,7 +33,8 @@ class Acceptor {
   Acceptor& operator=(const Acceptor&) = delete;
 
   void listen(Fd listener);
-  void set_keys(std::vector<JobKey> keys) { keys_ = std::move(keys); }
+  // Lets in callers that know the key from now on. A known key changes nothing.
+  void admit(const JobKey& key);
 
   // Hangs up on callers whose time is up. Returns how long the thread may sleep.
   Milliseconds tend();

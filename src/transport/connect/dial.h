@@ -28,7 +28,7 @@ class Dial {
   Dial(const Dial&) = delete;
   Dial& operator=(const Dial&) = delete;
 
-  // For the attempts to come, since the peer may have withdrawn the earlier key.
+  // For the attempts to come, since the start-up of the earlier key may have failed on the peer.
   void use_key(const JobKey& key) { key_ = key; }
   // Call after every dispatch of the poller. Returns when to call it again at the latest.
   Clock::time_point tend(Clock::time_point now);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstddef>
 #include <cstring>
 
@@ -121,9 +122,10 @@ std::string Address::text() const {
   return fmt::format("{}:{}", host.find(':') == std::string::npos ? host : "[" + host + "]", port());
 }
 
-Fd listen_tcp(PortRange ports) {
-  int error = 0;
+Fd listen_tcp(PortRange ports, std::uint16_t reserved) {
+  int error = EADDRINUSE;
   for (int port = ports.first; port <= std::max(ports.first, ports.last); ++port) {
+    if (port != 0 && port == reserved) continue;
     const std::uint16_t wire_port = htons(port);
     Address any = wrap(sockaddr_in6{.sin6_family = AF_INET6, .sin6_port = wire_port});
     Fd listener = open_listener(AF_INET6);
@@ -141,6 +143,13 @@ Fd listen_tcp(PortRange ports) {
   }
   fail(MIXCCL_SYSTEM_ERROR, "cannot listen on any TCP port from {} to {}: {}; widen MIXCCL_PORT_RANGE",
        ports.first, ports.last, errno_text(error));
+}
+
+Fd listen_beside_store(const Settings& settings) {
+  const std::string& store = settings.store;
+  std::uint16_t port = 0;  // A malformed MIXCCL_STORE is reported where it is used.
+  std::from_chars(store.data() + (store.rfind(':') + 1), store.data() + store.size(), port);
+  return listen_tcp(settings.ports, port);
 }
 
 Fd listen_at(const Address& address, const std::string& device) {

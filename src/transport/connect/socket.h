@@ -40,7 +40,9 @@ class Address {
 
 // Listens on all addresses of both families, or of IPv4 on a kernel without IPv6, at the first free port of
 // the range. Throws if none is free. Address::of_socket gives the port.
-Fd listen_tcp(PortRange ports);
+Fd listen_tcp(PortRange ports, std::uint16_t reserved = 0);
+// The same within MIXCCL_PORT_RANGE, but not at the port of MIXCCL_STORE, which rank 0 may have yet to take.
+Fd listen_beside_store(const Settings& settings);
 // Listens at exactly this address, or throws. With a `device`, it hears only callers that come in through
 // that interface, and may share its port with a listener of this user that allows it.
 Fd listen_at(const Address& address, const std::string& device = {});

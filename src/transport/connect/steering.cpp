@@ -3,10 +3,10 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "topology/subnet.h"
 #include "transport/connect/routing.h"
 #include "transport/connect/socket.h"
@@ -43,9 +43,9 @@ bool share_port(const Fd& socket, int on) {
 
 }  // namespace
 
-std::vector<Fd> listen_on_shadowed_nics(const Fd& listener, const Machine& machine) {
+ExtraListeners listen_on_shadowed_nics(const Fd& listener, const Machine& machine) {
   const std::uint16_t port = Address::of_socket(listener.get()).port();
-  std::vector<Fd> listeners;
+  ExtraListeners listeners;
   // Shared only now that it is bound, so that another switchboard still finds the port taken.
   share_port(listener, 1);
   for (const Nic& nic : machine.nics) {
@@ -53,9 +53,12 @@ std::vector<Fd> listen_on_shadowed_nics(const Fd& listener, const Machine& machi
       const auto address = Address::numeric(own.ip, port);
       if (!address || !is_shadowed(nic, own)) continue;
       try {
-        listeners.push_back(listen_at(*address, nic.name));
+        listeners.sockets.push_back(listen_at(*address, nic.name));
       } catch (const Error& error) {
-        log_info(fmt::format("{} may stay unused: {}", nic.name, error.what()));
+        if (std::ranges::any_of(nic.addresses, is_link_local, &NicAddress::ip)) continue;
+        listeners.handicap =
+            fmt::format("{} shares its subnet with another NIC, and may stay unused: {}; enable IPv6 on both",
+                        nic.name, error.what());
       }
     }
   }

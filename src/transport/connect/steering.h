@@ -12,9 +12,14 @@
 
 namespace mixccl {
 
+struct ExtraListeners {
+  std::vector<Fd> sockets;
+  std::string handicap;  // a warning, if a NIC that has no other way to get links got none
+};
+
 // Further listeners on the port of `listener`, one confined to each NIC whose subnet is routed through
 // another. A caller that is confined to its own NIC would not hear a reply from that other one.
-std::vector<Fd> listen_on_shadowed_nics(const Fd& listener, const Machine& machine);
+ExtraListeners listen_on_shadowed_nics(const Fd& listener, const Machine& machine);
 
 // Tells the neighbours which of the IPv4 twins has which address. They correct their ARP caches within two
 // seconds.

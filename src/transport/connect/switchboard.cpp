@@ -38,9 +38,11 @@ class Switchboard::Worker {
         announce_(std::move(announce)),
         local_(self_, settings.shared_dir),
         acceptor_(poller_, self_.id, [this](Fd socket, const JobKey&) { welcome(std::move(socket)); }) {
-    Fd listener = listen_tcp(settings.ports);
+    Fd listener = listen_beside_store(settings);
     self_.port = Address::of_socket(listener.get()).port();
-    for (Fd& extra : listen_on_shadowed_nics(listener, self_.machine)) acceptor_.listen(std::move(extra));
+    ExtraListeners extras = listen_on_shadowed_nics(listener, self_.machine);
+    for (Fd& extra : extras.sockets) acceptor_.listen(std::move(extra));
+    handicap_ = std::move(extras.handicap);
     acceptor_.listen(std::move(listener));
     if (self_.shares_memory) {
       for (Fd& local : local_.listen()) acceptor_.listen(std::move(local));
@@ -61,17 +63,7 @@ class Switchboard::Worker {
 
   void admit(const JobKey& key) {
     const std::lock_guard lock(mutex_);
-    auto known = std::ranges::find(keys_, key, &Admitted::key);
-    if (known == keys_.end()) known = keys_.insert(known, {key});
-    if (++known->count == 1) publish_keys();
-  }
-
-  void withdraw(const JobKey& key) {
-    const std::lock_guard lock(mutex_);
-    const auto known = std::ranges::find(keys_, key, &Admitted::key);
-    if (known == keys_.end() || --known->count > 0) return;
-    keys_.erase(known);
-    publish_keys();
+    acceptor_.admit(key);
   }
 
   void dial(const Endpoint& peer, const JobKey& key) {
@@ -104,11 +96,6 @@ class Switchboard::Worker {
   }
 
  private:
-  struct Admitted {
-    JobKey key;
-    int count = 0;
-  };
-
   struct Peer {
     decltype(Claim::dial) dial{};  // the peer's, if it dialled
     bool taken = false;
@@ -166,13 +153,6 @@ class Switchboard::Worker {
       }
     }
     return std::chrono::ceil<Milliseconds>(next - now);
-  }
-
-  void publish_keys() {
-    std::vector<JobKey> keys;
-    keys.reserve(keys_.size());
-    for (const Admitted& admitted : keys_) keys.push_back(admitted.key);
-    acceptor_.set_keys(std::move(keys));
   }
 
   void connect_to_self() {
@@ -236,8 +216,13 @@ class Switchboard::Worker {
 
   void hand_over(Connection connection) {
     if (connection.kind == Kind::network) {
-      log_info(fmt::format("link from {} to {} at {}", connection.local_nic, connection.remote_nic,
-                           Address::of_peer(connection.socket.get()).text()));
+      const Address peer = Address::of_peer(connection.socket.get());
+      log_info(
+          fmt::format("link from {} to {} at {}", connection.local_nic, connection.remote_nic, peer.text()));
+      // A job on one host does not miss the NIC.
+      if (!handicap_.empty() && peer.ip() != Address::of_socket(connection.socket.get()).ip()) {
+        warn_once("unused NIC", handicap_);
+      }
     }
     // A failure that nobody has heard of is moot now.
     std::erase_if(news_, [&](const Connection& old) {
@@ -260,7 +245,7 @@ class Switchboard::Worker {
   Poller poller_;
   LocalSockets local_;
   Acceptor acceptor_;
-  std::vector<Admitted> keys_;
+  std::string handicap_;           // why a NIC may stay unused
   std::map<int, Caller> callers_;  // by descriptor
   std::map<EndpointId, Dial> dials_;
   std::map<EndpointId, Peer> connected_;
@@ -276,7 +261,6 @@ Switchboard::~Switchboard() = default;
 
 const Endpoint& Switchboard::endpoint() const { return worker_->endpoint(); }
 void Switchboard::admit(const JobKey& key) { worker_->admit(key); }
-void Switchboard::withdraw(const JobKey& key) { worker_->withdraw(key); }
 void Switchboard::dial(const Endpoint& peer, const JobKey& key) { worker_->dial(peer, key); }
 void Switchboard::forget(const EndpointId& peer) { worker_->forget(peer); }
 std::vector<Connection> Switchboard::take() { return worker_->take(); }

@@ -40,9 +40,8 @@ class Switchboard {
 
   const Endpoint& endpoint() const;
 
-  // Lets in callers that know the key, until it was withdrawn as often as it was admitted.
+  // Lets in callers that know the key, for as long as the switchboard lives.
   void admit(const JobKey& key);
-  void withdraw(const JobKey& key);
 
   // Returns at once, and does nothing if the peer is connected or being dialled.
   void dial(const Endpoint& peer, const JobKey& key);

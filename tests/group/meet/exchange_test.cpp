@@ -96,6 +96,27 @@ TEST_F(Exchange, RequestsGrowLinearlyWithTheRanks) {
   }
 }
 
+TEST_F(Exchange, NoValueExceedsFourMebibytes) {
+  const std::string tag(std::size_t{3} << 20, 'c');
+  expect_met(run_job(3, tag), tag);
+  for (const auto& [key, value] : memory_.values) EXPECT_LE(value.size(), std::size_t{4} << 20) << key;
+}
+
+TEST_F(Exchange, AnAnswerMayEndAtTheEdgeOfAPiece) {
+  constexpr std::size_t kFraming = 21;
+  Access access{memory_};
+  const std::unique_ptr<Store> store = wrap_callbacks(access.table());
+  const Patience patience(kPlenty);
+  for (const int excess : {-1, 0, 1}) {
+    Round round = Round::create(*store, patience);
+    Answer sent;
+    sent.items.emplace_back((std::size_t{4} << 20) - kFraming + excess, 'c');
+    round.publish(Answer::Topic::cards, sent, patience);
+    EXPECT_EQ(has(fmt::format("mixccl/{}/cards/1", round.number())), excess >= 0);
+    EXPECT_TRUE(round.answer(Answer::Topic::cards, {}, patience).value_or(Answer()).items == sent.items);
+  }
+}
+
 TEST_F(Exchange, RanksMayRushFromOneStartUpIntoTheNext) {
   constexpr int kRanks = 4;
   std::vector<std::vector<Outcome>> by_start(30, std::vector<Outcome>(kRanks));

@@ -190,6 +190,24 @@ TEST(Venues, ANamedStoreIsServedByWhoeverIsThereOrElseByRankZero) {
   job(2);
 }
 
+TEST(Venues, TheSearchGoesOnWhileASlowStoreHoldsTheCall) {
+  const Credentials credentials{JobKey::random()};
+  const PortRange port = free_ports(1);
+  const auto search = [&] {
+    dial_store({.addresses = {loopback(port.first)}}, credentials, Absence::temporary, Patience(kPlenty),
+               Milliseconds(100));
+  };
+  EXPECT_THAT(attempt(search), Failed(MIXCCL_PEER_LOST, "refused"));
+
+  Fd listener = listen_tcp(port);
+  std::optional<ServiceThread> service;
+  const std::jthread late([&] {
+    std::this_thread::sleep_for(Milliseconds(500));
+    service.emplace(std::move(listener), credentials, Lifetime::lasting);
+  });
+  EXPECT_THAT(attempt(search), Failed(MIXCCL_SUCCESS, ""));
+}
+
 TEST(Venues, AnotherJobKeyIsNamedAtOnce) {
   std::atomic<bool> refused = false;
   const auto outcomes = in_parallel(2, [&](int rank) {

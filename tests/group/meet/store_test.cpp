@@ -114,7 +114,7 @@ TEST(SlowStore, ALateAnswerIsNotTakenForTheNext) {
   std::array<int, 2> ends{};
   ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
   Line server{Fd(ends[0])};
-  server.post(Frame::Kind::lasting);
+  server.post(Frame::Kind::lasting, {}, share(Writer().number(1).bytes()));
   ASSERT_TRUE(server.flush());
   const auto store = use_store(Fd(ends[1]), "the slow store", Patience(kPlenty));
   EXPECT_THAT(attempt([&] { store->get("a", {}, Patience(Milliseconds(1))); }),

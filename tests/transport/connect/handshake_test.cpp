@@ -167,7 +167,7 @@ class AcceptorTest : public testing::Test {
     Fd listener = listen_at(loopback(0));
     port = port_of(listener);
     acceptor->listen(std::move(listener));
-    acceptor->set_keys({kKey});
+    acceptor->admit(kKey);
   }
   void turn() {
     poller.wait(std::min(acceptor->tend(), Milliseconds(1)));

@@ -156,18 +156,20 @@ TEST_P(EitherKind, ReconnectsOnceBothHaveForgotten) {
   expect_joined(a.next(), b.next(), GetParam());
 }
 
-TEST_P(EitherKind, AKeyWorksUntilWithdrawnAsOftenAsAdmitted) {
+TEST_P(EitherKind, OnlyAdmittedKeysWork) {
   Party a(settings);
   Party b(settings);
   Party c(settings);
-  b.board.admit(kKey);
-  b.board.withdraw(kKey);
-  a.dial(b);
-  expect_joined(a.next(), b.next(), GetParam());
-  b.board.withdraw(kKey);
-  c.dial(b);
-  EXPECT_THAT(c.next().reason, HasSubstr("another job's key"));
+  const JobKey second = JobKey::from_text("second");
+  a.board.dial(b.board.endpoint(), second);
+  EXPECT_THAT(a.next().reason, HasSubstr("another job's key"));
   EXPECT_FALSE(b.has_more());
+  b.board.admit(second);
+  b.board.admit(second);
+  a.board.dial(b.board.endpoint(), second);
+  expect_joined(a.next(), b.next(), GetParam());
+  c.dial(b);
+  expect_joined(c.next(), b.next(), GetParam());
 }
 
 TEST_P(EitherKind, APeerThatIsGoneFailsWithWhatWasTried) {
