@@ -41,11 +41,11 @@ def summarize(results: dict[tuple[str, str], Any]) -> None:
     first = results["ddp", "mixccl"]
     cores = len(os.sched_getaffinity(0))
     print(f"\n{first['parameters']:,} parameters, {first['ranks']} ranks on {cores} cores\n")
-    print(f"{'':16}{'first loss':>12}{'last loss':>12}{'step':>12}{'beyond compute':>18}")
+    print(f"{'':16}{'first loss':>12}{'last loss':>12}{'step':>12}")
     for (parallel, backend), result in results.items():
         print(
             f"{PARALLEL[parallel]:7}{BACKENDS[backend]:9}{result['losses'][0]:12.4f}{result['losses'][-1]:12.4f}"
-            f"{result['step_ms']:9.0f} ms{result['step_ms'] - first['compute_ms']:15.0f} ms"
+            f"{result['step_ms']:9.0f} ms"
         )
     print(f"{'compute only':40}{first['compute_ms']:9.0f} ms")
 

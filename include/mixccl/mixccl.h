@@ -147,11 +147,12 @@ typedef struct {
   /* If set, the call returns at once and stores a request here. Its buffers must stay untouched until the
    * request has finished; arrays of counts and offsets are copied. */
   mixccl_request_t* request;
-  double factor; /* for MIXCCL_PREMUL_SUM */
-  int* source;   /* mixccl_recv stores the sender's rank here */
+  double factor;      /* for MIXCCL_PREMUL_SUM */
+  int* source;        /* mixccl_recv stores the sender's rank here */
+  int64_t timeout_ms; /* for this call; 0: the communicator's; -1: none */
 } mixccl_options_t;
 #define MIXCCL_OPTIONS_INIT \
-  { sizeof(mixccl_options_t), NULL, 1.0, NULL }
+  { sizeof(mixccl_options_t), NULL, 1.0, NULL, 0 }
 
 /* Buffers may not overlap, except in place: the smaller one is this rank's part of the larger one, or both
  * are the same. The *_v calls take one count per rank, and one offset per rank, in elements; NULL offsets

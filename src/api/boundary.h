@@ -50,6 +50,13 @@ T read_sized(const T* given, T defaults, std::size_t least, std::string_view nam
   return defaults;
 }
 
+// For an argument in which -1 means no limit.
+inline Milliseconds read_limit(std::int64_t milliseconds, std::string_view name) {
+  if (milliseconds < -1)
+    fail(MIXCCL_INVALID_ARGUMENT, "{} is {}; expected -1, or 0 or more", name, milliseconds);
+  return milliseconds < 0 ? kForever : std::min(Milliseconds(milliseconds), kForever);
+}
+
 inline mixccl_options_t read_options(const mixccl_options_t* options) {
   return read_sized<mixccl_options_t>(options, MIXCCL_OPTIONS_INIT, offsetof(mixccl_options_t, factor),
                                       "options");

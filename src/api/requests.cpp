@@ -97,12 +97,8 @@ mixccl_result_t mixccl_group_end(const mixccl_options_t* options) {
 
 mixccl_result_t mixccl_request_wait(mixccl_request_t request, int64_t timeout_ms) {
   Status status;
-  const mixccl_result_t result = guarded(__func__, [&] {
-    if (timeout_ms < -1)
-      fail(MIXCCL_INVALID_ARGUMENT, "timeout_ms is {}; expected -1, or 0 or more", timeout_ms);
-    status = wait(required(request, "request"),
-                  timeout_ms < 0 ? kForever : std::min(Milliseconds(timeout_ms), kForever));
-  });
+  const mixccl_result_t result = guarded(
+      __func__, [&] { status = wait(required(request, "request"), read_limit(timeout_ms, "timeout_ms")); });
   return status.ok() ? result : report(status);
 }
 

@@ -19,12 +19,15 @@ mixccl_result_t make_call(const char* function, mixccl_comm_t comm, const mixccl
     const mixccl_options_t options = read_options(given);
     if (options.request != nullptr) *options.request = nullptr;
     Communicator& communicator = communicator_of(comm);
+    const Milliseconds timeout = read_limit(options.timeout_ms, "options.timeout_ms");
     if (options.request == nullptr && !in_group()) {
       AnyRequest request;
+      request.timeout = timeout;
       describe(request, communicator, options);
       communicator.run(request);
     } else {
       const auto request = std::make_shared<AnyRequest>();
+      request->timeout = timeout;
       describe(*request, communicator, options);
       communicator.start(request);
       hand_out(communicator, request, options);

@@ -146,14 +146,15 @@ void Collectives::check_departed() {
 }
 
 void Collectives::check_age(Clock::time_point now, Milliseconds timeout) {
-  if (!running_ || first_->age(now) < timeout) return;
+  const auto limit = running_ ? first_->expired(now, timeout) : std::nullopt;
+  if (!limit) return;
   constexpr std::size_t kMostNamed = 4;
   const std::vector<int> peers = pipeline_.awaited();
   std::vector<std::string> names;
   for (std::size_t i = 0; i < std::min(peers.size(), kMostNamed); ++i)
     names.push_back(roster_.name(peers[i]));
   if (peers.size() > kMostNamed) names.push_back(fmt::format("{} more", peers.size() - kMostNamed));
-  fail(MIXCCL_TIMEOUT, "timed out after {:g} s waiting for {}", seconds(timeout), join(names));
+  fail(MIXCCL_TIMEOUT, "timed out after {:g} s waiting for {}", seconds(*limit), join(names));
 }
 
 Status Collectives::refuse(const CollectiveRequest& request, const Status& cause) {

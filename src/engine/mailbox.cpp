@@ -225,9 +225,10 @@ void Mailbox::for_each_request(Visit visit) {
 
 void Mailbox::check_age(Clock::time_point now, Milliseconds timeout) {
   for_each_request([&](MessageRequest& request) {
-    if (request.age(now) < timeout) return;
-    fail(MIXCCL_TIMEOUT, "timed out after {:g} s waiting for {} to {} a message with tag {}",
-         seconds(timeout), request.peer == MIXCCL_ANY_SOURCE ? "any rank" : roster_.name(request.peer),
+    const auto limit = request.expired(now, timeout);
+    if (!limit) return;
+    fail(MIXCCL_TIMEOUT, "timed out after {:g} s waiting for {} to {} a message with tag {}", seconds(*limit),
+         request.peer == MIXCCL_ANY_SOURCE ? "any rank" : roster_.name(request.peer),
          request.sends ? "receive" : "send", request.tag);
   });
 }

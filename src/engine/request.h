@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/error.h"
@@ -28,13 +29,15 @@ class Request {
   // Once done.
   const Status& status() const { return status_; }
 
-  // Under the engine's lock. Says how long the call has been watched; the first look starts the clock, so
-  // that a call which finishes quickly never reads it.
-  Clock::duration age(Clock::time_point now) {
+  // Under the engine's lock. Returns the timeout, if it has run out. The first look starts the clock, so that
+  // a call which finishes quickly never reads it.
+  std::optional<Milliseconds> expired(Clock::time_point now, Milliseconds usual_timeout) {
     if (first_seen_ == Clock::time_point()) first_seen_ = now;
-    return now - first_seen_;
+    const Milliseconds limit = timeout.count() != 0 ? timeout : usual_timeout;
+    return now - first_seen_ >= limit ? std::optional(limit) : std::nullopt;
   }
 
+  Milliseconds timeout{};      // 0: the communicator's
   Context* context = nullptr;  // where it was submitted; valid until it is done
 
  private:

@@ -99,6 +99,7 @@ void Communicator::share_factor(double factor, CollectiveRequest& request) {
   const auto gather = std::make_shared<CollectiveRequest>();
   describe_all_gather(*gather, Errand::factors, &(*factors)[rank_], factors->data(), sizeof factor);
   gather->call.in_place = true;
+  gather->timeout = request.timeout;
   gather->storage = request.storage = factors;
   request.factors = factors->data();
   start(gather);

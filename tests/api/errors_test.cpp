@@ -147,6 +147,21 @@ TEST_P(Failures, ASkippedCallTimesOutAndNamesWhoIsAwaited) {
               FailsWith(MIXCCL_TIMEOUT, "barrier #2 on \"dp0\": timed out after 0.05 s waiting for rank 1"));
 }
 
+TEST_P(Failures, ACallsOwnTimeoutReplacesItsCommunicators) {
+  Job job(1, GetParam());
+  check(mixccl_comm_set_timeout(job[0].get(), 1));
+  mixccl_request_t request = nullptr;
+  mixccl_options_t options = MIXCCL_OPTIONS_INIT;
+  options.request = &request;
+  options.timeout_ms = -1;
+  check(mixccl_recv(nullptr, 0, MIXCCL_INT8, 0, 1, job[0].get(), &options));
+  const Pending standing(request);
+  options.request = nullptr;
+  options.timeout_ms = 250;
+  EXPECT_THAT(mixccl_recv(nullptr, 0, MIXCCL_INT8, 0, 2, job[0].get(), &options),
+              FailsWith(MIXCCL_TIMEOUT, "after 0.25 s"));
+}
+
 TEST_P(Failures, ASplitTakesItsParentsCurrentTimeout) {
   Job job(1, GetParam());
   check(mixccl_comm_set_timeout(job[0].get(), 250));

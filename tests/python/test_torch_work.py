@@ -3,6 +3,7 @@
 import concurrent.futures
 import gc
 import threading
+import time
 import weakref
 from datetime import timedelta
 
@@ -184,3 +185,63 @@ def test_destroying_a_group_finishes_its_pending_calls(rank):
     assert_equal(tensor, total(500_000))
     with pytest.raises(dist.DistBackendError, match="destroyed"):
         group.allreduce([tensor])
+
+
+@pytest.mark.parametrize("later", ["barrier", "work", "destroy"])
+@on_pool
+def test_a_copied_output_is_there_once_a_later_call_has_ended(rank, later):
+    group = dist.new_group()
+    parts = [torch.zeros(24) for _ in range(4)]
+    unwaited = dist.all_gather(parts, numbered(rank, 24), group=group, async_op=True)
+    if later == "barrier":
+        dist.barrier(group=group)
+    elif later == "work":
+        dist.barrier(group=group, async_op=True).wait()
+    else:
+        dist.destroy_process_group(group)
+    assert_equal(torch.cat(parts), torch.cat([numbered(other, 24) for other in range(4)]))
+    assert unwaited.wait()
+
+
+@on_pool
+def test_a_callbacks_call_that_races_with_the_programs_raises(rank):
+    group = dist.new_group()
+
+    def add_up(_=None):
+        return dist.all_reduce(numbered(rank), group=group, async_op=True)
+
+    def start():
+        chained = add_up().get_future().then(add_up)
+        add_up()
+        return chained
+
+    if rank == 0:
+        with pytest.raises(RuntimeError, match="different orders"):
+            start_early(rank, "raced", start).wait()
+    else:
+        start_early(rank, "raced", add_up)
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+@on_pool
+def test_a_standing_receive_outlasts_its_groups_timeout(rank):
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=2))
+    got = torch.zeros(24)
+    standing = dist.irecv(got, src=(rank - 1) % 4, group=group)
+    with pytest.raises(dist.DistBackendError, match="timed out after 2000 ms"):
+        standing.wait()
+    time.sleep(0.3)
+    dist.barrier()
+    dist.send(numbered(rank, 24), dst=(rank + 1) % 4, group=group)
+    standing.wait(timedelta(seconds=60))
+    assert_equal(got, numbered((rank - 1) % 4, 24))
+
+
+@on_pool
+def test_ranks_may_differ_in_whether_they_state_even_splits(rank):
+    got = torch.zeros(4)
+    splits = [[1] * 4] * 2 if rank % 2 else []
+    dist.all_to_all_single(got, torch.arange(4.0) + 10 * rank, *splits)
+    assert_equal(got, torch.arange(4.0) * 10 + rank)

@@ -18,11 +18,16 @@ c10d::ErrorType Backend::getError() {
   return result == MIXCCL_TIMEOUT ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
 }
 
+void Backend::shutdown() {
+  communicator_.close();
+  order_->deliver_ended();
+}
+
 void Backend::startCoalescing() {
   std::thread::id nobody;
   TORCH_CHECK(coalescing_thread_.compare_exchange_strong(nobody, std::this_thread::get_id()),
               "mixccl: the group \"", name_, "\" is already coalescing calls");
-  coalesced_ = c10::make_intrusive<Work>(rank_, c10d::OpType::COALESCED, collectives_.load());
+  coalesced_ = c10::make_intrusive<Work>(order_, rank_, c10d::OpType::COALESCED, collectives_.load());
 }
 
 Backend::WorkPtr Backend::endCoalescing() {

@@ -62,7 +62,7 @@ class Backend final : public c10d::Backend {
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
   c10d::ErrorType getError() override;
   void abort() override { communicator_.abort(); }
-  void shutdown() override { communicator_.close(); }
+  void shutdown() override;
 
   // supportsCoalescing() stays false. Sends and receives never block each other here, so batch_isend_irecv
   // needs no group, and without one it returns a Work for each of its operations.
@@ -87,6 +87,7 @@ class Backend final : public c10d::Backend {
 
   const std::string name_;
   Communicator communicator_;
+  const std::shared_ptr<Order> order_ = std::make_shared<Order>();
   std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<std::uint64_t> collectives_{0};
   std::atomic<std::thread::id> coalescing_thread_;  // which alone touches coalesced_

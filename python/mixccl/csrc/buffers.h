@@ -29,6 +29,7 @@ class Buffers {
   const void* input() const { return input_; }
   void* output() const { return output_; }
 
+  bool has_delivery() const { return !destinations_.empty(); }
   // Once the call has succeeded.
   void deliver() const;
 

@@ -59,6 +59,7 @@ void run_reduce_scatter(Launch& launch, const at::Tensor& output, const at::Tens
   launch.run(Buffers(input, output, rank * output.nbytes()), call, how.factor);
 }
 
+// Always the uneven call: equal sizes on this rank say nothing about the others'.
 void run_all_to_all(Launch& launch, Buffers buffers, const std::vector<std::size_t>& sent,
                     const std::vector<std::size_t>& received, mixccl_dtype_t dtype, int rank) {
   TORCH_CHECK_VALUE(sent[rank] == received[rank], "mixccl: in all_to_all, this rank sends itself ",
@@ -165,7 +166,6 @@ Backend::WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tens
   return launch.finish(outputs);
 }
 
-// Always the uneven call: equal sizes on this rank say nothing about the others'.
 Backend::WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
   check_one_per_rank("all_to_all", inputs, size_);
   check_one_per_rank("all_to_all", outputs, size_);
@@ -186,12 +186,8 @@ Backend::WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
   Launch launch(*this, OpType::ALLTOALL_BASE, options);
   if (input_rows.empty() && output_rows.empty()) {
     check_size("all_to_all_single", "the output", output, 1, "the input", input);
-    launch.run(Buffers(input, output), [&](auto in, auto out, auto... rest) {
-      return mixccl_all_to_all(in, out, sent[0], type.dtype, rest...);
-    });
-  } else {
-    run_all_to_all(launch, Buffers(input, output), sent, received, type.dtype, rank_);
   }
+  run_all_to_all(launch, Buffers(input, output), sent, received, type.dtype, rank_);
   return launch.finish(output);
 }
 

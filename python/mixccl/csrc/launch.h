@@ -21,18 +21,19 @@ class Launch {
       : Launch(backend, type, options.asyncOp, options.timeout) {}
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
-  ~Launch();
 
   // Makes `call(input, output, comm, options)`.
   template <typename Call>
   void run(Buffers buffers, Call call, double factor = 1) {
     mixccl_options_t options = MIXCCL_OPTIONS_INIT;
     options.factor = factor;
+    options.timeout_ms = timeout_ms_;
     const auto checked = [&](const Buffers& memory, const mixccl_options_t* final_options) {
       check(call(memory.input(), memory.output(), comm_.get(), final_options));
     };
     if (work_) return work_->operation().start(std::move(buffers), options, checked);
     checked(buffers, &options);
+    backend_.order_->deliver_ended();  // Earlier outputs first: they may be the same tensors.
     buffers.deliver();
   }
 
@@ -45,8 +46,9 @@ class Launch {
   Backend& backend_;
   const Communicator::Lease comm_;
   const bool coalescing_;
-  const bool asynchronous_;
-  bool extends_timeout_ = false;
+
+  const bool collective_;
+  std::int64_t timeout_ms_ = 0;  // as in mixccl_options_t
   c10::intrusive_ptr<Work> work_;
 };
 

@@ -9,7 +9,8 @@
 
 namespace mixccl::pytorch {
 
-Operation::Operation() : generation_(fork_generation()), lane_(next_lane()) {}
+Operation::Operation(std::shared_ptr<Order> order)
+    : order_(std::move(order)), generation_(fork_generation()), lane_(next_lane()) {}
 
 bool Operation::belongs_to_parent_process() const { return generation_ != fork_generation(); }
 
@@ -34,8 +35,21 @@ bool Operation::wait(std::optional<std::chrono::milliseconds> limit) {
   return true;
 }
 
-// All calls have ended.
-void Operation::finish() {
+bool Operation::has_delivery() const {
+  return std::ranges::any_of(parts_, [](const Part& part) { return part.buffers.has_delivery(); });
+}
+
+bool Operation::deliver_if_ended() {
+  const auto running = [](const Part& part) {
+    return mixccl_request_wait(part.request, 0) == MIXCCL_IN_PROGRESS;
+  };
+  if (std::ranges::any_of(parts_, running)) return false;
+  deliver();
+  return true;
+}
+
+// For this and the next, all calls have ended.
+void Operation::deliver() {
   std::call_once(delivered_, [&] {
     try {
       for (const Part& part : parts_) {
@@ -47,6 +61,11 @@ void Operation::finish() {
       error_ = std::current_exception();
     }
   });
+}
+
+void Operation::finish() {
+  order_->deliver_ended();
+  deliver();
   std::unique_lock lock(mutex_);
   const bool first = !std::exchange(finished_, true);
   const auto future = future_;
@@ -57,6 +76,7 @@ void Operation::finish() {
 }
 
 void Operation::complete(c10::ivalue::Future& future) const {
+  const Order::InCallbacks callbacks(future_made_);
   error_ ? future.setError(error_) : future.markCompleted(c10::IValue(results_));
 }
 
@@ -64,6 +84,7 @@ c10::intrusive_ptr<c10::ivalue::Future> Operation::future() {
   std::unique_lock lock(mutex_);
   if (future_) return future_;
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  future_made_ = Order::now();
   const bool finished = finished_;
   lock.unlock();
   finished ? complete(*future_) : finish_in_background();

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "buffers.h"
+#include "order.h"
 
 namespace mixccl::pytorch {
 
@@ -23,7 +24,7 @@ namespace mixccl::pytorch {
 // completion thread. So a caller that only waits wakes no other thread.
 class Operation : public std::enable_shared_from_this<Operation> {
  public:
-  Operation();
+  explicit Operation(std::shared_ptr<Order> order);
 
   // `call` starts one call of the library on `buffers`, with the options it is given, or throws.
   template <typename Call>
@@ -45,6 +46,9 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
   // Whether the operation finished, well or badly, within `limit`. Throws only if the wait is interrupted.
   bool wait(std::optional<std::chrono::milliseconds> limit);
+  // Hands over the outputs, and leaves the future to whoever finishes the operation.
+  bool deliver_if_ended();
+  bool has_delivery() const;
   // Has the operation finished even if nobody waits, and keeps it alive until then.
   void finish_in_background();
   c10::intrusive_ptr<c10::ivalue::Future> future();
@@ -70,9 +74,11 @@ class Operation : public std::enable_shared_from_this<Operation> {
   };
 
   static void on_part_ended(void* context, mixccl_result_t result, const char* message);
+  void deliver();
   void finish();
   void complete(c10::ivalue::Future& future) const;
 
+  const std::shared_ptr<Order> order_;
   const unsigned generation_;
   const int lane_;
   std::deque<Part> parts_;
@@ -86,6 +92,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
   bool finished_ = false;
   bool watched_ = false;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
+  Order::Mark future_made_ = 0;
 
   std::atomic<std::size_t> parts_running_{0};
   std::shared_ptr<Operation> self_;  // while watched

@@ -4,8 +4,12 @@
 
 namespace mixccl::pytorch {
 
-Work::Work(int rank, c10d::OpType type, std::uint64_t sequence, std::chrono::milliseconds timeout)
-    : c10d::Work(rank, type), sequence_(sequence), timeout_(timeout) {}
+Work::Work(std::shared_ptr<Order> order, int rank, c10d::OpType type, std::uint64_t sequence,
+           std::chrono::milliseconds timeout)
+    : c10d::Work(rank, type),
+      sequence_(sequence),
+      timeout_(timeout),
+      operation_(std::make_shared<Operation>(std::move(order))) {}
 
 Work::~Work() {
   if (operation_->belongs_to_parent_process()) {

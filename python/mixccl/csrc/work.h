@@ -12,7 +12,8 @@ namespace mixccl::pytorch {
 class Work final : public c10d::Work {
  public:
   // `timeout` is for a wait() that gives none.
-  Work(int rank, c10d::OpType type, std::uint64_t sequence, std::chrono::milliseconds timeout = kNoTimeout);
+  Work(std::shared_ptr<Order> order, int rank, c10d::OpType type, std::uint64_t sequence,
+       std::chrono::milliseconds timeout = kNoTimeout);
   ~Work() override;
 
   Operation& operation() const { return *operation_; }
@@ -33,7 +34,7 @@ class Work final : public c10d::Work {
 
   const std::uint64_t sequence_;
   const std::chrono::milliseconds timeout_;
-  std::shared_ptr<Operation> operation_ = std::make_shared<Operation>();
+  std::shared_ptr<Operation> operation_;
 };
 
 }  // namespace mixccl::pytorch
