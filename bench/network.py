@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import statistics
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from testbed import Host, Testbed, TestbedError
 ROOT = Path(__file__).resolve().parents[1]
 SIZE = 32 << 20
 OPS = {"all_reduce": "all-reduce", "all_gather": "all-gather", "reduce_scatter": "reduce-scatter"}
-TRAINING_STEPS = 22
+TRAINING_STEPS = 14
+TRAINING_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -96,22 +98,29 @@ def count_bytes(report: Report, program: Path) -> None:
     )
 
 
+def train(bed: Testbed, parallel: str) -> dict[str, Any]:
+    """The median of several runs. They alternate between the backends, so that drift hits both alike."""
+    script = ROOT / "examples/train.py"
+    arguments = [str(ROOT / "LICENSE"), f"--parallel={parallel}", f"--steps={TRAINING_STEPS}"]
+    rounds = []
+    for _ in range(TRAINING_ROUNDS):
+        ours = run_script(bed, script, *arguments, "--backend=mixccl", "--compute-only")
+        gloo = run_script(bed, script, *arguments, "--backend=gloo")
+        if not all(abs(a - b) < 1e-2 for a, b in zip(ours["losses"], gloo["losses"], strict=True)):
+            sys.exit(f"{parallel}'s losses differ: {ours['losses']} with mixccl, {gloo['losses']} with Gloo")
+        rounds.append(ours | {"gloo_ms": gloo["step_ms"]})
+    figures = ["parameters", "compute_ms", "step_ms", "gloo_ms"]
+    return {figure: statistics.median(each[figure] for each in rounds) for figure in figures}
+
+
 def time_training(report: Report) -> None:
     case = CASES["one-nic"]
     rows = []
     with case.testbed() as bed:
         for parallel, name in {"ddp": "DDP", "fsdp2": "FSDP2"}.items():
-            arguments = [str(ROOT / "LICENSE"), f"--parallel={parallel}", f"--steps={TRAINING_STEPS}"]
-            ours = run_script(
-                bed, ROOT / "examples/train.py", *arguments, "--backend=mixccl", "--compute-only"
-            )
-            gloo = run_script(bed, ROOT / "examples/train.py", *arguments, "--backend=gloo")
-            if not all(abs(a - b) < 1e-2 for a, b in zip(ours["losses"], gloo["losses"], strict=True)):
-                sys.exit(
-                    f"the {name} losses differ: {ours['losses']} with mixccl, {gloo['losses']} with Gloo"
-                )
-            speed_up = gloo["step_ms"] / ours["step_ms"]
-            rows.append([name, ours["compute_ms"], ours["step_ms"], gloo["step_ms"], Ratio(speed_up)])
+            ours = train(bed, parallel)
+            speed_up = ours["gloo_ms"] / ours["step_ms"]
+            rows.append([name, ours["compute_ms"], ours["step_ms"], ours["gloo_ms"], Ratio(speed_up)])
             if parallel == "ddp":
                 report.target(
                     "DDP step: shorter than Gloo's by", 100 * (1 - 1 / speed_up), at_least=17, unit="%"

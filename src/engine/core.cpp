@@ -128,12 +128,14 @@ bool Core::crowded() const {
   return std::ranges::any_of(busy_, [](const Context* context) { return context->crowded(); });
 }
 
+bool Core::networked() const {
+  return std::ranges::any_of(busy_, [](const Context* context) { return context->networked(); });
+}
+
 bool Core::progress() {
   bool moved = chores_due_.load(std::memory_order_relaxed) && do_chores();
   for (Remote* remote : connected_) moved |= remote->poll();
-  if (std::ranges::any_of(busy_, [](const Context* context) { return context->networked(); })) {
-    moved |= poller_.dispatch();
-  }
+  if (networked()) moved |= poller_.dispatch();
   for (Context* context : busy_) moved |= context->advance();
   std::erase_if(busy_, [](const Context* context) { return context->idle(); });
   if (!lost_.empty()) bury_lost();

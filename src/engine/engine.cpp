@@ -13,6 +13,9 @@ using std::chrono::microseconds;
 // engine's own thread competes with the application for a core, and gives up sooner.
 constexpr microseconds kCallerSpin{300};
 constexpr microseconds kBackgroundSpin{50};
+// A wire delivers in bursts, each of which would start another spin. Where cores are short, that would take
+// them from the ranks that still compute.
+constexpr microseconds kCrowdedNetworkSpin{10};
 constexpr int kRoundsPerLook = 64;  // between looks at the clock
 constexpr Milliseconds kNap{10};
 constexpr Milliseconds kIdleSleep{1000};
@@ -229,7 +232,11 @@ Waited Engine::drive(Hold& hold, Done done, WaitLimit limit, bool background) {
   Clock::time_point last_moved;
   Clock::time_point last_asked;
   for (;;) {
-    const bool polite = background || core_.crowded();
+    const bool crowded = core_.crowded();
+    const bool polite = background || crowded;
+    const microseconds spin = crowded && core_.networked() ? kCrowdedNetworkSpin
+                              : background                 ? kBackgroundSpin
+                                                           : kCallerSpin;
     bool moved = false;
     for (int round = 0; round < kRoundsPerLook; ++round) {
       if (done()) return Waited::done;
@@ -250,7 +257,7 @@ Waited Engine::drive(Hold& hold, Done done, WaitLimit limit, bool background) {
     if (moved) last_moved = now;
     if (now - began >= limit.time) return Waited::out_of_time;
     const bool ask = limit.interrupted != nullptr && now - last_asked >= kWaitSlice / 2;
-    if (!ask && now - last_moved >= (background ? kBackgroundSpin : kCallerSpin)) {
+    if (!ask && now - last_moved >= spin) {
       const auto left = std::chrono::ceil<Milliseconds>(began + limit.time - now);
       if (sleep(hold, done, std::min(kWaitSlice, left))) continue;
       last_moved = now;
