@@ -1,24 +1,26 @@
 """Times mixccl's C API beside Open MPI, Open MPI with UCC, and MPICH, on two cores of this host.
 
 All run the loop of c_api_loop.c: float32, out of place, the same calls on the same cores, results checked.
-The libraries take turns over several rounds. A figure is the median over the rounds of the slowest rank.
+The libraries take turns over several rounds. A figure is the slowest rank's median over the rounds that
+placement.py finds comparable.
 """
 
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import c_libraries
+import placement
 from c_libraries import Library, Point
 from report import Cell, Ratio, Report, format_bytes, parse_bytes
 
 MIB = 1 << 20
 MEAN_TARGETS = {"all_reduce": 1.4, "all_gather": 1.0, "reduce_scatter": 1.2}
 SIZES = [8, 1 << 10, 64 << 10, MIB, 16 * MIB, 256 * MIB]
+ROUND_TRIP = "core to core and back, ns"
 MEMORY_SIZES = [256 * MIB, 2560 * MIB]
 
 
@@ -70,19 +72,6 @@ class Benchmark:
     def open_mpi(self, **settings: str) -> list[Library]:
         return [c_libraries.open_mpi().with_settings(**settings)] if self.with_peers else []
 
-    def medians(
-        self, contenders: Sequence[Callable[[], list[float]]], usual_rounds: int
-    ) -> list[list[float]]:
-        """By point, then by contender. Each round starts with another one."""
-        rounds: list[list[list[float]]] = [[] for _ in contenders]
-        for first in range(self.rounds or usual_rounds):
-            for turn in range(len(contenders)):
-                index = (first + turn) % len(contenders)
-                rounds[index].append(contenders[index]())
-        return [
-            [median(times[point] for times in own) for own in rounds] for point in range(len(rounds[0][0]))
-        ]
-
     def compare(
         self, title: str, libraries: list[Library], cores: list[int], most_iterations: int, usual_rounds: int
     ) -> dict[Point, float]:
@@ -91,22 +80,20 @@ class Benchmark:
             timed_point(op, size, len(cores), most_iterations) for op in self.ops for size in self.sizes
         ]
 
-        def contender(library: Library) -> Callable[[], list[float]]:
-            return lambda: library.run(cores, points).microseconds
+        def contender(library: Library) -> placement.Contender:
+            return lambda chosen: library.run(cores, chosen).timings
 
-        times = dict(
-            zip(
-                points, self.medians([contender(library) for library in libraries], usual_rounds), strict=True
-            )
-        )
-        ratios = {point: min(others) / own for point, (own, *others) in times.items() if others}
-        rows: list[list[Cell]] = [
-            [point.op, format_bytes(point.size), *times[point], Ratio(ratios[point]) if ratios else None]
-            for point in points
-        ]
-        self.report.table(
-            f"{title}, microseconds", ["call", "size", *(each.name for each in libraries), "speed-up"], rows
-        )
+        results = placement.compare([*map(contender, libraries)], points, self.rounds or usual_rounds)
+        ratios = {}
+        rows: list[list[Cell]] = []
+        for point, result in results.items():
+            own, *others = result.microseconds
+            if others:
+                ratios[point] = min(others) / own
+            ratio = Ratio(ratios[point]) if others else None
+            rows.append([point.op, format_bytes(point.size), own, *others, ratio, result.round_trip_ns])
+        names = [each.name for each in libraries]
+        self.report.table(f"{title}, microseconds", ["call", "size", *names, "speed-up", ROUND_TRIP], rows)
         return ratios
 
     def worst_point(self, name: str, ratios: dict[Point, float], at_least: float) -> None:
@@ -134,27 +121,21 @@ class Benchmark:
     def mem_alloc(self) -> None:
         sizes = self.chosen_sizes or [size for size in SIZES if size >= 64 << 10]
 
-        def contender(op: str, allocator: str) -> Callable[[], list[float]]:
-            points = [timed_point(op, size, 2, 50_000) for size in sizes]
-            return lambda: c_libraries.mixccl().run(self.cores, points, allocator).microseconds
-
-        # The two kinds of memory may differ in page size, so the faster copy sets the bar.
-        contenders = [
-            contender("all_reduce", "mem_alloc"),
-            contender("memcpy", "mem_alloc"),
-            contender("memcpy", "malloc"),
-        ]
+        # Each copy follows its all-reduce on the same buffers, so that both meet the same memory.
+        points = [timed_point(op, size, 2, 50_000) for size in sizes for op in ("all_reduce", "memcpy")]
+        runs = [c_libraries.mixccl().run(self.cores, points, "mem_alloc") for _ in range(self.rounds or 9)]
         rows: list[list[Cell]] = []
-        for size, (own, *copies) in zip(sizes, self.medians(contenders, usual_rounds=5), strict=True):
-            cost = Ratio(own / min(copies))
-            rows.append([format_bytes(size), own, *copies, cost])
+        for index, size in enumerate(sizes):
+            own, copy = (median(run.timings[2 * index + k].microseconds for run in runs) for k in (0, 1))
+            cost = Ratio(own / copy)
+            rows.append([format_bytes(size), own, copy, cost])
             if size >= 16 * MIB:
                 self.report.target(
                     f"all_reduce of {format_bytes(size)} from mem_alloc, in memcpys", cost, at_most=1.25
                 )
         self.report.table(
             "2 ranks, mixccl_mem_alloc buffers, against memcpy on both cores at once, microseconds",
-            ["size", "all_reduce", "memcpy", "memcpy, malloc'ed", "cost"],
+            ["size", "all_reduce", "memcpy", "cost"],
             rows,
         )
 
@@ -174,7 +155,7 @@ class Benchmark:
             if proc_number("/proc/net/dev", "lo") - before < 2 * 16 * MIB:
                 sys.exit(f"{library.name} did not send its data through the loopback interface")
         ratios = self.compare(
-            "2 ranks over loopback TCP", libraries, self.cores, most_iterations=3_000, usual_rounds=3
+            "2 ranks over loopback TCP", libraries, self.cores, most_iterations=3_000, usual_rounds=5
         )
         self.worst_point("loopback TCP against Open MPI", ratios, 1.0)
 
@@ -218,7 +199,7 @@ def main() -> int:
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--ops", nargs="+", choices=MEAN_TARGETS, default=list(MEAN_TARGETS))
     parser.add_argument("--sizes", nargs="+", type=parse_bytes, metavar="BYTES", help="such as 8 64K 16M")
-    parser.add_argument("--rounds", type=int, help="default: 5, and 3 in the crowded and tcp sections")
+    parser.add_argument("--rounds", type=int, help="default: 3 to 9, by section")
     parser.add_argument("--no-peers", action="store_true", help="time mixccl alone")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables and targets here")
     parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")

@@ -3,15 +3,19 @@
  * usage: c_api_loop CORE,CORE... malloc|mem_alloc OP:BYTES:WARMUPS:ITERATIONS...
  *
  * OP is all_reduce, all_gather, reduce_scatter or memcpy; all are float32 and out of place, and BYTES is the
- * whole vector. Each rank prints "result POINT MICROSECONDS" for each point, and "memory BYTES": how far the
- * library raised its peak resident memory. A wrong result ends it with status 1.
+ * whole vector. Each rank prints "result POINT MICROSECONDS BEFORE AFTER" for each point, and "memory BYTES":
+ * how far the library raised its peak resident memory. BEFORE and AFTER are the nanoseconds of a round trip
+ * between the first two cores, through the zeroed file PROBE_FILE. A wrong result ends it with status 1.
  */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
+#include <fcntl.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 static _Noreturn void die(const char* what, const char* detail) {
@@ -97,6 +101,7 @@ typedef struct {
   long warmups;
   long iterations;
   double microseconds;
+  double round_trips[2];
 } Point;
 
 typedef void (*Call)(const float* input, float* output, size_t count);
@@ -130,6 +135,31 @@ static double now_in_microseconds(void) {
   return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
+/* Ranks 0 and 1 take turns at one counter, with no library in between. */
+static double round_trip_ns(void) {
+  enum { kBatches = 10, kTrips = 50 };
+  static atomic_long* counter;
+  static long turn;
+  if (counter == NULL) {
+    const char* path = getenv("PROBE_FILE");
+    counter =
+        mmap(NULL, sizeof *counter, PROT_READ | PROT_WRITE, MAP_SHARED, open(path ? path : "", O_RDWR), 0);
+    if (counter == MAP_FAILED) die("cannot map", "PROBE_FILE");
+  }
+  double shortest = 1e9;
+  for (int batch = 0; rank < 2 && ranks > 1 && batch < kBatches; ++batch) {
+    const double began = now_in_microseconds();
+    for (int trip = 0; trip < kTrips; ++trip, turn += 2) {
+      while (atomic_load(counter) != turn + rank) continue;
+      atomic_store(counter, turn + rank + 1);
+    }
+    const double each = (now_in_microseconds() - began) * 1e3 / kTrips;
+    if (each < shortest) shortest = each;
+  }
+  barrier();
+  return shortest;
+}
+
 static void measure(Point* point, const float* input, float* output) {
   /* Volatile, or the compiler may merge the repeated copies. */
   const volatile Call call = call_named(point->op);
@@ -138,11 +168,12 @@ static void measure(Point* point, const float* input, float* output) {
   memset(output, 0, point->bytes);
 
   for (long i = 0; i < point->warmups; ++i) call(input, output, count);
-  barrier();
+  point->round_trips[0] = round_trip_ns();
   const double began = now_in_microseconds();
   for (long i = 0; i < point->iterations; ++i) call(input, output, count);
   point->microseconds = (now_in_microseconds() - began) / (double)point->iterations;
   barrier();
+  point->round_trips[1] = round_trip_ns();
   if (count_wrong(call, output, count) != 0) die("wrong result", point->op);
 }
 
@@ -202,7 +233,10 @@ int main(int argc, char** argv) {
   stop();
 
   /* Only now, since printing wakes the launcher, which shares the cores. */
-  for (int i = 0; i < point_count; ++i) printf("result %d %.4f\n", i, points[i].microseconds);
+  for (int i = 0; i < point_count; ++i) {
+    printf("result %d %.4f %.1f %.1f\n", i, points[i].microseconds, points[i].round_trips[0],
+           points[i].round_trips[1]);
+  }
   printf("memory %ld\n", extra_bytes);
   return 0;
 }

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -28,10 +29,16 @@ class Point:
 
 
 @dataclass(frozen=True)
+class Timing:
+    microseconds: float
+    round_trips: tuple[float, float]  # nanoseconds between the cores, before and after
+
+
+@dataclass(frozen=True)
 class Run:
     """Each figure is that of the worst rank."""
 
-    microseconds: list[float]  # by point
+    timings: list[Timing]  # by point
     extra_bytes: int
     log: str
 
@@ -50,19 +57,26 @@ class Library:
         """Starts one rank for each entry of `cores`."""
         command = [*self.launcher, "-n", str(len(cores)), self.program, ",".join(map(str, cores)), allocator]
         command += [f"{p.op}:{p.size}:{p.warmups}:{p.iterations}" for p in points]
-        done = subprocess.run(
-            command,
-            env=os.environ | self.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        with tempfile.NamedTemporaryFile() as probe:
+            probe.truncate(64)
+            done = subprocess.run(
+                command,
+                env=os.environ | self.environment | {"PROBE_FILE": probe.name},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+            )
         lines = [line.split() for line in done.stdout.splitlines()]
-        times = [[float(w[2]) for w in lines if w[:2] == ["result", str(i)]] for i in range(len(points))]
-        if done.returncode != 0 or any(len(by_rank) != len(cores) for by_rank in times):
+        results = [
+            [[*map(float, words[2:])] for words in lines if words[:2] == ["result", str(i)]]
+            for i in range(len(points))
+        ]
+        if done.returncode != 0 or any(len(by_rank) != len(cores) for by_rank in results):
             sys.exit(f"{self.name} failed: {' '.join(map(str, command))}\n{done.stdout}{done.stderr}")
+        columns = (zip(*by_rank, strict=True) for by_rank in results)
+        timings = [Timing(max(times), (min(before), min(after))) for times, before, after in columns]
         extra_bytes = max(int(words[1]) for words in lines if words[:1] == ["memory"])
-        return Run([max(by_rank) for by_rank in times], extra_bytes, done.stdout + done.stderr)
+        return Run(timings, extra_bytes, done.stdout + done.stderr)
 
 
 def compile_loop(name: str, include: Path, lib: Path, *flags: str) -> Path:
