@@ -1,6 +1,8 @@
 #include "engine/program.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "engine/fingerprint.h"
 #include "engine/protocol.h"
@@ -18,10 +20,42 @@ void for_each_read(const Step& step, Visit visit) {
   for (const Operand& operand : step.operands) visit(operand.slot);
 }
 
+// Gives each block of a message of large blocks a message of its own, which a reduction can then read in the
+// transport's memory. Both ends know the same sizes, and so number the messages alike.
+Plan with_large_blocks_apart(const Call& call, const Schedule& schedule) {
+  constexpr std::size_t kLeastApart = std::size_t{64} << 10;
+  const Plan& plan = schedule.plan;
+  const auto is_large = [&](Slot slot) {
+    return piece_bytes(block_extent(call, plan, slot).bytes, schedule.chunks) >= kLeastApart;
+  };
+  Plan result{plan.blocks, plan.scratch};
+  std::vector<std::uint32_t> first_of{0};  // by step of `plan`, and one beyond
+  std::map<std::pair<StepKind, int>, std::uint32_t> ordinals;
+  for (Step step : plan.steps) {
+    for (const std::uint32_t earlier : std::exchange(step.after, {})) {
+      for (std::uint32_t part = first_of[earlier]; part < first_of[earlier + 1]; ++part)
+        step.after.push_back(part);
+    }
+    const bool apart = step.slots.size() > 1 && std::ranges::all_of(step.slots, is_large);
+    const std::vector<Slot> slots = apart ? std::exchange(step.slots, {}) : std::vector<Slot>(1);
+    for (const Slot slot : slots) {
+      if (apart) step.slots = {slot};
+      step.ordinal = ordinals[{step.kind, step.peer}]++;
+      result.steps.push_back(step);
+    }
+    first_of.push_back(result.steps.size());
+  }
+  return result;
+}
+
 class Compiler {
  public:
   Compiler(const Call& call, const Schedule& schedule, int ranks, Program& program)
-      : call_(call), plan_(schedule.plan), ranks_(ranks), program_(program), scratch_(plan_.scratch.size()) {}
+      : call_(call),
+        plan_(with_large_blocks_apart(call, schedule)),
+        ranks_(ranks),
+        program_(program),
+        scratch_(plan_.scratch.size()) {}
 
   void compile() {
     survey();
@@ -152,7 +186,7 @@ class Compiler {
   }
 
   const Call& call_;
-  const Plan& plan_;
+  const Plan plan_;
   int ranks_;
   Program& program_;
   std::vector<Scratch> scratch_;

@@ -200,6 +200,21 @@ TEST_P(Collectives, MoveVectorsFarLargerThanAnyBufferOfTheLibrary) {
   });
 }
 
+TEST_P(Collectives, MessagesOfSeveralLargeBlocksLandInTheRightPlaces) {
+  constexpr std::size_t kCount = 400'003;
+  mixccl_config_t config = test_config();
+  config.algorithm = "recursive";
+  Job(5, GetParam(), config).each([](const Comm& comm, int rank) {
+    std::vector<std::int32_t> values(kCount);
+    std::iota(values.begin(), values.end(), rank);
+    comm.all_reduce(values.data(), values.data(), kCount);
+    std::size_t wrong = 0;
+    for (std::size_t i = 0; i < kCount; ++i)
+      wrong += values[i] != static_cast<std::int32_t>(5 * i + 10) ? 1 : 0;
+    EXPECT_EQ(wrong, 0);
+  });
+}
+
 TEST_P(Collectives, UnevenPartsOfVeryDifferentLengthsAreExact) {
   const std::vector<std::size_t> counts{0, 1, 7, 100003};
   const std::vector<std::size_t> offsets{100011, 100010, 100003, 0};
