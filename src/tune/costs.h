@@ -26,7 +26,7 @@ struct Costs {
   double crowded_latency = 3;   // of a round on a host with fewer cores than ranks: a context switch
   double reduce_rate = 17'500;  // of operands. With `copy_rate`, it sets how far one_round reaches
   double unknown_nic_rate = 1'250;
-  double message_time = 55;  // on a faster network, messages grow until they take this long
+  double message_time = 52;  // on a faster network, messages grow until they take this long
   std::size_t most_message_bytes = 1 << 20;
   double contention = 0.1;            // of computing and the wire, the part of the shorter that is not hidden
   std::size_t lane_bytes = 32 << 10;  // the least for which another border rank joins in
