@@ -37,7 +37,6 @@ def backend(build_dir, cli):
         patch.setenv("PYTHONPATH", site, prepend=os.pathsep)
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        patch.setenv("MIXCCL_SOCKET_IFNAME", "lo")
         find = "from mixccl import _extension; print(_extension.find_or_build())"
         yield Path(subprocess.check_output([sys.executable, "-c", find], text=True).strip())
 
